@@ -1,0 +1,177 @@
+package abi
+
+import "encoding/json"
+
+// Call is the argument of davit_call. Exactly one field is set.
+type Call struct {
+	Watch   *Watch   `json:"watch,omitempty"`   // Reply.Watch
+	Unwatch *Unwatch `json:"unwatch,omitempty"` // empty Reply
+	Get     *Get     `json:"get,omitempty"`     // Reply.Object
+	List    *List    `json:"list,omitempty"`    // Reply.Items, Reply.Continue
+	Create  *Write   `json:"create,omitempty"`  // Reply.Object
+	Update  *Write   `json:"update,omitempty"`  // Reply.Object
+	Patch   *Write   `json:"patch,omitempty"`   // Reply.Object
+	Apply   *Write   `json:"apply,omitempty"`   // Reply.Object
+	Delete  *Write   `json:"delete,omitempty"`  // empty Reply
+	Enqueue *Enqueue `json:"enqueue,omitempty"` // empty Reply
+	Event   *Event   `json:"event,omitempty"`   // empty Reply
+	Log     *Log     `json:"log,omitempty"`     // empty Reply
+	Metric  *Metric  `json:"metric,omitempty"`  // empty Reply
+	HTTP    *HTTP    `json:"http,omitempty"`    // Reply.HTTP
+}
+
+// Reply is the result of davit_call. If Error is set, nothing else is.
+// Objects always have apiVersion and kind, and never metadata.managedFields.
+type Reply struct {
+	Error    *Error            `json:"error,omitempty"`
+	Watch    *WatchState       `json:"watch,omitempty"`
+	HTTP     *HTTPResponse     `json:"http,omitempty"`
+	Continue string            `json:"continue,omitempty"`
+	Object   json.RawMessage   `json:"object,omitempty"`
+	Items    []json.RawMessage `json:"items,omitempty"`
+}
+
+// Unwatch ends a watch that the running key registered. An unknown name is no error.
+type Unwatch struct {
+	Name string `json:"name"`
+}
+
+// Get reads one object, from a store if one covers it.
+type Get struct {
+	Key Key `json:"key"`
+	// Subresource, if set, is always read from the API server.
+	Subresource string `json:"subresource,omitempty"`
+	// Fields lists the paths to copy. Empty means all. apiVersion, kind and the name, namespace, uid,
+	// resourceVersion, generation and deletionTimestamp of metadata are always copied.
+	Fields []string `json:"fields,omitempty"`
+	// Live reads from the API server.
+	Live bool `json:"live,omitempty"`
+}
+
+// List reads the objects of a kind, in order of namespace and name, from a store if one covers them.
+type List struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Namespace narrows the list. Empty means all.
+	Namespace     string      `json:"namespace,omitempty"`
+	LabelSelector string      `json:"labelSelector,omitempty"`
+	FieldSelector string      `json:"fieldSelector,omitempty"`
+	Index         *IndexMatch `json:"index,omitempty"`
+	Fields        []string    `json:"fields,omitempty"`
+	Live          bool        `json:"live,omitempty"`
+	// Limit is the most items in one Reply. While Reply.Continue is set there may be more: pass it here.
+	Limit    int64  `json:"limit,omitempty"`
+	Continue string `json:"continue,omitempty"`
+}
+
+// IndexMatch selects the objects that have Value at the path of an index of one of the plugin's watches.
+// Numbers and booleans match their JSON text.
+type IndexMatch struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// Write is the argument of create, update, patch, apply and delete. An option that the operation
+// does not have is refused.
+type Write struct {
+	// Key names the object. For a create with metadata.generateName, Name is empty.
+	Key         Key    `json:"key"`
+	Subresource string `json:"subresource,omitempty"`
+	// Body is the object or the patch; delete has none. The host fills in a missing apiVersion, kind,
+	// metadata.name and metadata.namespace of an object, and refuses ones that differ from Key.
+	Body json.RawMessage `json:"body,omitempty"`
+	// PatchType, for patch, defaults to PatchMerge.
+	PatchType PatchType `json:"patchType,omitempty"`
+	// Force, for apply, takes over fields that other managers own.
+	Force  bool `json:"force,omitempty"`
+	DryRun bool `json:"dryRun,omitempty"`
+	// UID and ResourceVersion are preconditions of update, patch, apply and delete, as are those in
+	// Body's metadata. update needs a version.
+	UID             string `json:"uid,omitempty"`
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+	// Propagation, for delete, defaults to the kind's own policy.
+	Propagation Propagation `json:"propagation,omitempty"`
+	// Fields lists the paths of the result to copy.
+	Fields []string `json:"fields,omitempty"`
+}
+
+// PatchType is a format of patch.
+type PatchType string
+
+// The patch types.
+const (
+	PatchMerge     PatchType = "merge"     // RFC 7386
+	PatchJSON      PatchType = "json"      // RFC 6902
+	PatchStrategic PatchType = "strategic" // built-in kinds only
+)
+
+// Propagation says what a delete does to dependents.
+type Propagation string
+
+// The propagation policies. Foreground and Orphan work by adding the finalizers foregroundDeletion
+// and orphan, so the manifest must list those.
+const (
+	PropagationBackground Propagation = "Background"
+	PropagationForeground Propagation = "Foreground"
+	PropagationOrphan     Propagation = "Orphan"
+)
+
+// Enqueue queues a key of one of the plugin's controllers.
+type Enqueue struct {
+	// Controller defaults to the running one.
+	Controller  string `json:"controller,omitempty"`
+	Key         Key    `json:"key"`
+	AfterMillis int64  `json:"afterMillis,omitempty"`
+}
+
+// Event records a Kubernetes Event about an object that the plugin has some permission on.
+type Event struct {
+	// Key defaults to the running key, and UID to that of the object if the host knows it.
+	Key     Key    `json:"key,omitzero"`
+	UID     string `json:"uid,omitempty"`
+	Warning bool   `json:"warning,omitempty"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+// Log writes a line to the host's log, which adds the plugin, controller and key.
+type Log struct {
+	// Level is debug, info (the default), warn or error.
+	Level   string            `json:"level,omitempty"`
+	Message string            `json:"message"`
+	Attrs   map[string]string `json:"attrs,omitempty"`
+}
+
+// Metric updates the series davit_custom_NAME, to which the host adds the label plugin.
+type Metric struct {
+	Name   string            `json:"name"`
+	Type   MetricType        `json:"type"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Value  float64           `json:"value"`
+}
+
+// MetricType says what is done with a Metric's value.
+type MetricType string
+
+// The metric types.
+const (
+	MetricCounter   MetricType = "counter"   // add it
+	MetricGauge     MetricType = "gauge"     // set it
+	MetricHistogram MetricType = "histogram" // observe it, in buckets from 0.005 to 10
+)
+
+// HTTP sends a request to an origin that the manifest allows. Bodies are bytes, so base64 in JSON.
+type HTTP struct {
+	// Method defaults to GET.
+	Method  string              `json:"method,omitempty"`
+	URL     string              `json:"url"`
+	Headers map[string][]string `json:"headers,omitempty"`
+	Body    []byte              `json:"body,omitempty"`
+}
+
+// HTTPResponse is the answer to HTTP, whatever its status.
+type HTTPResponse struct {
+	Status  int                 `json:"status"`
+	Headers map[string][]string `json:"headers,omitempty"`
+	Body    []byte              `json:"body,omitempty"`
+}

@@ -1,0 +1,33 @@
+package abi
+
+import "encoding/json"
+
+// InitRequest is the input of davit_init, which runs on every new instance and on standbys.
+// Log is the only operation allowed during it.
+type InitRequest struct {
+	ABI      int      `json:"abi"`
+	Features []string `json:"features"`
+	// Name is the plugin's name, which is also its field manager.
+	Name string `json:"name"`
+	// Config is spec.config of the manifest. Each key of a configFrom Secret is set in it as a string.
+	Config json.RawMessage `json:"config,omitempty"`
+}
+
+// InitResponse is the output of davit_init. It must depend on the InitRequest alone.
+type InitResponse struct {
+	ABI         int          `json:"abi"`
+	Controllers []Controller `json:"controllers,omitempty"`
+	Watches     []Watch      `json:"watches,omitempty"`
+	// Error, if set, says why the plugin cannot run, such as a config that makes no sense.
+	Error string `json:"error,omitempty"`
+}
+
+// Controller declares a queue of keys.
+type Controller struct {
+	// Name is unique in the plugin: up to 63 letters, digits, '-', '_' and '.'.
+	Name string `json:"name"`
+	// Fields lists the paths of a request's objects that are copied to the guest. Empty means all.
+	Fields []string `json:"fields,omitempty"`
+	// ResyncMillis, if set, is the period at which every key is reconciled again. At least 1000.
+	ResyncMillis int64 `json:"resyncMillis,omitempty"`
+}

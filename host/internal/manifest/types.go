@@ -1,0 +1,88 @@
+// Package manifest defines and reads the Plugin manifest, which is both a file and a custom resource.
+package manifest
+
+import (
+	"encoding/json"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Spec is what a Plugin asks for.
+type Spec struct {
+	Module         Module          `json:"module"`
+	Config         json.RawMessage `json:"config,omitempty"`
+	ConfigFrom     []ConfigSource  `json:"configFrom,omitempty"`
+	Permissions    []Rule          `json:"permissions,omitempty"`
+	Finalizers     []string        `json:"finalizers,omitempty"`
+	ServiceAccount *Ref            `json:"serviceAccount,omitempty"`
+	HTTP           HTTP            `json:"http,omitzero"`
+	Limits         Limits          `json:"limits,omitzero"`
+	Suspend        bool            `json:"suspend,omitempty"`
+}
+
+// Module says where the Wasm module is. Exactly one of Path and Image is set.
+type Module struct {
+	Path        string `json:"path,omitempty"`
+	Image       string `json:"image,omitempty"`
+	PullSecrets []Ref  `json:"pullSecrets,omitempty"`
+}
+
+// ConfigSource names a Secret whose keys are set in the config.
+type ConfigSource struct {
+	SecretRef Ref `json:"secretRef"`
+}
+
+// Ref names a namespaced object.
+type Ref struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+// Rule is an RBAC rule that may be confined to namespaces.
+type Rule struct {
+	APIGroups     []string `json:"apiGroups"`
+	Resources     []string `json:"resources"`
+	ResourceNames []string `json:"resourceNames,omitempty"`
+	Verbs         []string `json:"verbs"`
+	Namespaces    []string `json:"namespaces,omitempty"`
+}
+
+// HTTP lists the origins that the plugin may call.
+type HTTP struct {
+	Allow []string `json:"allow,omitempty"`
+	// CABundle is PEM text.
+	CABundle string `json:"caBundle,omitempty"`
+}
+
+// Limits bounds what the plugin uses. Its methods supply the defaults.
+type Limits struct {
+	Memory      *resource.Quantity `json:"memory,omitempty"`
+	Timeout     *metav1.Duration   `json:"timeout,omitempty"`
+	Concurrency int                `json:"concurrency,omitempty"`
+}
+
+// MemoryBytes is the most memory of one instance.
+func (l Limits) MemoryBytes() int64 {
+	if l.Memory == nil {
+		return 128 << 20
+	}
+	return l.Memory.Value()
+}
+
+// CallTimeout is the deadline of one call into the guest.
+func (l Limits) CallTimeout() time.Duration {
+	if l.Timeout == nil {
+		return 30 * time.Second
+	}
+	return l.Timeout.Duration
+}
+
+// Workers is the most reconciles that run at once.
+func (l Limits) Workers() int {
+	if l.Concurrency == 0 {
+		return 4
+	}
+	return l.Concurrency
+}
