@@ -1,0 +1,80 @@
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+PACKAGES  ?= ./...
+
+LDFLAGS      := -X main.version=$(VERSION)
+WASM         := GOOS=wasip1 GOARCH=wasm
+LINT_VERSION := 2.12.2
+LINT_DIR     := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit/golangci-lint-$(LINT_VERSION)
+LINT         := $(LINT_DIR)/bin/golangci-lint
+
+# A plugin is a folder with a plugin.yaml and Go files.
+MANIFESTS := $(wildcard plugins/*/plugin.yaml examples/*/plugin.yaml)
+PLUGINS   := $(foreach dir,$(patsubst %/plugin.yaml,%,$(MANIFESTS)),$(if $(wildcard $(dir)/*.go),$(dir)))
+
+.PHONY: build davit plugins $(PLUGINS) test lint vet demo bench dist clean help
+
+build: davit plugins ## Build bin/davit, and bin/plugins/NAME for each Go plugin and example
+
+davit:
+	@echo "Building bin/davit (the first build takes a few minutes)"
+	@go build -ldflags '$(LDFLAGS)' -o bin/davit ./cmd/davit
+
+plugins: $(PLUGINS)
+
+# A host may be following bin/plugins, so the module appears in one step.
+$(PLUGINS): out = bin/plugins/$(@F)
+$(PLUGINS):
+	@echo "Building $(out)"
+	@$(WASM) go build -buildmode=c-shared -ldflags '-s -w' -o $(out)/.partial ./$@
+	@mv $(out)/.partial $(out)/$(@F).wasm
+	@rm -rf $(out)/crds
+	@cp -R $@/plugin.yaml $(wildcard $@/crds) $(out)/
+
+test: ## Run every test, with the race detector, on a real control plane
+	go test -race -timeout 20m $(PACKAGES)
+
+lint: $(LINT) ## Run golangci-lint on all code and tests
+	$(LINT) run $(PACKAGES)
+
+$(LINT):
+	@echo "Installing golangci-lint $(LINT_VERSION) into $(LINT_DIR)"
+	@{ command -v micromamba >/dev/null && \
+		micromamba create --yes --quiet --prefix $(LINT_DIR) --override-channels --channel conda-forge golangci-lint=$(LINT_VERSION); } || \
+		GOBIN=$(LINT_DIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+
+GUEST = $(shell go list ./abi/... ./sdk/... | grep -v /sdk/sdktest)
+
+vet: ## Run go vet for the host and for Wasm, and check what abi and sdk import
+	go vet ./...
+	$(WASM) go vet $(GUEST) $(addprefix ./,$(PLUGINS))
+	@deps=$$(go list -deps $(GUEST) && $(WASM) go list -deps $(GUEST)) && \
+	if echo "$$deps" | grep -E '^(sigs\.)?k8s\.io/|^github\.com/davit-run/davit/host'; then \
+		echo "abi and sdk must not import the packages above"; exit 1; \
+	fi
+
+demo: build ## Show the website example at work on a local control plane
+	@go run ./examples/demo
+
+bench: ## Compare Davit with controller-runtime
+	go run ./cmd/davit-bench
+
+dist: plugins ## Write an archive for each of PLATFORMS, and their checksums, to dist
+	@rm -rf dist
+	@set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; name=davit-$(VERSION)-$$os-$$arch; \
+		echo "Building dist/$$name.tar.gz"; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '-s -w $(LDFLAGS)' -o dist/$$name/davit ./cmd/davit; \
+		mkdir dist/$$name/plugins; \
+		cp -R $(addprefix bin/,$(filter plugins/%,$(PLUGINS))) dist/$$name/plugins/; \
+		cp -R README.md docs dist/$$name/; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	@cd dist && { sha256sum *.tar.gz 2>/dev/null || shasum -a 256 *.tar.gz; } > SHA256SUMS
+
+clean: ## Remove bin and dist
+	rm -rf bin dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-8s %s\n", $$1, $$2 }' Makefile

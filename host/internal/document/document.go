@@ -1,0 +1,184 @@
+// Package document reads the YAML and JSON that people write: manifests, CRDs and the host's
+// configuration. Its errors name the file, the line and the field, and never quote a value.
+package document
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Limits on what is read.
+const (
+	MaxSize  = 8 << 20 // bytes in a file, and in a document with its aliases expanded
+	MaxDepth = 100     // levels of nesting
+)
+
+// Document is one object of a file.
+type Document struct {
+	File string
+	root *yaml.Node
+}
+
+// ReadFile reads a file of at most limit bytes.
+func ReadFile(path string, limit int64) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
+		return nil, fmt.Errorf("%s is a folder, not a file", path)
+	}
+	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
+	if info.Size() > limit {
+		return nil, tooLarge
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	if _, err := data.ReadFrom(io.LimitReader(f, limit+1)); err != nil {
+		return nil, err
+	}
+	if int64(data.Len()) > limit {
+		return nil, tooLarge
+	}
+	return data.Bytes(), nil
+}
+
+// Read returns the documents of a file.
+func Read(path string) ([]Document, error) {
+	data, err := ReadFile(path, MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse returns the documents of data, which is YAML or JSON in UTF-8, or in UTF-16 with a byte-order
+// mark. Empty documents are left out, and a List stands for its items.
+func Parse(file string, data []byte) ([]Document, error) {
+	if len(data) > MaxSize {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", file, MaxSize>>20)
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; save it as UTF-8", file, err)
+	}
+	if json.Valid(data) {
+		data = jsonAsYAML(data)
+	}
+	var docs []Document
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var node yaml.Node
+		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
+			return docs, nil
+		} else if err != nil {
+			return nil, syntaxError(file, err)
+		}
+		doc := Document{file, node.Content[0]}
+		if items := child(doc.root, "items"); items != nil && strings.HasSuffix(doc.Text("kind"), "List") {
+			for _, item := range items.Content {
+				docs = append(docs, Document{file, resolve(item)})
+			}
+		} else if !isNull(doc.root) {
+			docs = append(docs, doc)
+		}
+	}
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// jsonAsYAML rewrites what JSON allows and the YAML parser does not: the escape \/, surrogate pairs,
+// raw control characters and tabs between tokens. Lines stay where they are.
+func jsonAsYAML(data []byte) []byte {
+	return jsonString.ReplaceAllFunc(bytes.ReplaceAll(data, []byte("\t"), []byte(" ")), func(quoted []byte) []byte {
+		var s string
+		_ = json.Unmarshal(quoted, &s) // data is valid
+		return fmt.Appendf(nil, "%+q", s)
+	})
+}
+
+func syntaxError(file string, err error) error {
+	problem, fix := strings.TrimPrefix(err.Error(), "yaml: "), "check the indentation, quotes and brackets there"
+	switch {
+	case strings.Contains(problem, "unknown anchor"): // the parser would quote the value
+		problem, fix = "a value starts with * but names no anchor", "put it in quotes"
+	case strings.Contains(problem, "UTF-8"), strings.Contains(problem, "control characters"):
+		fix = "save the file as UTF-8 text"
+	case strings.Contains(problem, "cannot start any token"), strings.Contains(problem, "tab character"):
+		fix = "indent with spaces, not tabs, and quote a value that starts with @, % or `"
+	case strings.Contains(problem, "alphabetic or numeric"):
+		fix = `quote a value that starts with * or &, as in "*"`
+	case strings.Contains(problem, "max depth"):
+		problem, fix = fmt.Sprintf("nested more than %d levels deep", MaxDepth), "flatten it"
+	}
+	return fmt.Errorf("%s: not valid YAML or JSON: %s; %s", file, problem, fix)
+}
+
+// Text returns the scalar at a path of keys, or "" if there is none.
+func (d Document) Text(keys ...string) string {
+	node := d.root
+	for _, key := range keys {
+		if node = child(node, key); node == nil {
+			return ""
+		}
+	}
+	if node.Kind != yaml.ScalarNode || isNull(node) {
+		return ""
+	}
+	return node.Value
+}
+
+// Errorf returns an error about a field, such as spec.permissions[0].verbs, with the line of that
+// field or of its nearest parent.
+func (d Document) Errorf(field, format string, args ...any) error {
+	node, line := d.root, d.root.Line
+	for _, step := range strings.FieldsFunc(field, func(r rune) bool { return strings.ContainsRune(".[]", r) }) {
+		if node = child(node, step); node == nil {
+			break
+		}
+		line = node.Line
+	}
+	return d.errorAt(line, field, fmt.Sprintf(format, args...))
+}
+
+func (d Document) errorAt(line int, field, problem string) error {
+	if field != "" {
+		problem = field + ": " + problem
+	}
+	return fmt.Errorf("%s:%d: %s", d.File, line, problem)
+}
+
+// child returns the value of a key or the item at an index, or nil.
+func child(node *yaml.Node, step string) *yaml.Node {
+	for i, item := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && item.Value == step {
+			return resolve(node.Content[i+1])
+		}
+		if node.Kind == yaml.SequenceNode && fmt.Sprint(i) == step {
+			return resolve(item)
+		}
+	}
+	return nil
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }

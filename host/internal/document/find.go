@@ -1,0 +1,138 @@
+package document
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// maxEntries stops a search that was pointed at the wrong folder.
+const maxEntries = 20000
+
+// Tree is the result of Find.
+type Tree struct {
+	Files []string // YAML and JSON files, in order
+	Dirs  []string // the folders that were searched
+}
+
+// Find searches root in depth for .yaml, .yml and .json files, or returns root if it is a file.
+// It follows symbolic links, and passes over node_modules and names that start with a dot, among
+// them the kubelet's ..data folders and editors' temporary files.
+func Find(root string) (Tree, error) {
+	info, err := os.Stat(root)
+	if err != nil {
+		return Tree{}, err
+	}
+	if !info.IsDir() {
+		return Tree{Files: []string{root}}, nil
+	}
+	s := search{seen: map[string]bool{}}
+	err = s.folder(root)
+	return s.Tree, err
+}
+
+type search struct {
+	Tree
+	seen    map[string]bool // real paths, so that a link leads to nothing twice
+	entries int
+}
+
+func (s *search) first(path string) bool {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil || s.seen[target] {
+		return false
+	}
+	s.seen[target] = true
+	return true
+}
+
+func (s *search) folder(dir string) error {
+	if !s.first(dir) {
+		return nil
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	s.Dirs = append(s.Dirs, dir)
+	if s.entries += len(entries); s.entries > maxEntries {
+		return fmt.Errorf("%s holds more than %d files; name a folder that holds only plugins", s.Dirs[0], maxEntries)
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if strings.HasPrefix(name, ".") || name == "node_modules" || name == "lost+found" {
+			continue
+		}
+		path := filepath.Join(dir, name)
+		info, err := os.Stat(path)
+		switch {
+		case err != nil: // a dangling link, or a file that has just gone
+		case info.IsDir():
+			if err := s.folder(path); err != nil {
+				return err
+			}
+		case info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
+			if s.first(path) {
+				s.Files = append(s.Files, path)
+			}
+		}
+	}
+	return nil
+}
+
+// FindCRDs returns the CustomResourceDefinitions in files and folders as JSON that can be applied:
+// without a status, or the metadata that an API server adds.
+func FindCRDs(paths ...string) ([]json.RawMessage, error) {
+	var crds []json.RawMessage
+	for _, path := range paths {
+		tree, err := Find(path)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range tree.Files {
+			data, err := ReadFile(file, MaxSize)
+			if err != nil {
+				return nil, err
+			}
+			found, err := ParseCRDs(file, data)
+			if err != nil && Mentions(data, "CustomResourceDefinition") {
+				return nil, err
+			}
+			crds = append(crds, found...)
+		}
+	}
+	return crds, nil
+}
+
+// Mentions reports whether a file that cannot be parsed holds an ASCII word, in UTF-8 or UTF-16.
+func Mentions(data []byte, word string) bool {
+	return strings.Contains(strings.ReplaceAll(string(data), "\x00", ""), word)
+}
+
+// ParseCRDs is FindCRDs for the content of one file.
+func ParseCRDs(file string, data []byte) ([]json.RawMessage, error) {
+	docs, err := Parse(file, data)
+	if err != nil {
+		return nil, err
+	}
+	var crds []json.RawMessage
+	for _, doc := range docs {
+		if doc.Text("kind") != "CustomResourceDefinition" {
+			continue
+		}
+		crd, err := doc.JSON()
+		if err != nil {
+			return nil, err
+		}
+		const applicable = `{apiVersion,kind,"metadata":{metadata.name,metadata.labels,metadata.annotations},spec}`
+		crds = append(crds, json.RawMessage(gjson.GetBytes(crd, applicable).Raw))
+	}
+	return crds, nil
+}

@@ -1,0 +1,37 @@
+package document
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+var separators = strings.NewReplacer("-", "", "_", "")
+
+// Suggest says what to write in place of a word that is not among the known ones.
+func Suggest(word string, known []string) string {
+	fold := func(s string) string { return separators.Replace(strings.ToLower(s[:min(len(s), 100)])) }
+	best, least := "", min(3, 1+len(word)/2)
+	for _, candidate := range known {
+		if distance := levenshtein.ComputeDistance(fold(word), fold(candidate)); distance < least {
+			best, least = candidate, distance
+		}
+	}
+	if best != "" {
+		return fmt.Sprintf("did you mean %q?", best)
+	}
+	return "use one of " + strings.Join(known, ", ")
+}
+
+// Printable returns a user's word as it can stand in a message: short, and on one line.
+func Printable(word string) string {
+	if len(word) > 100 {
+		word = word[:100] + "..."
+	}
+	if quoted := strconv.Quote(word); word == "" || quoted[1:len(quoted)-1] != word {
+		return quoted
+	}
+	return word
+}

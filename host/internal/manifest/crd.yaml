@@ -1,0 +1,175 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: plugins.davit.dev
+  labels:
+    app.kubernetes.io/name: davit
+spec:
+  group: davit.dev
+  scope: Cluster
+  names: {kind: Plugin, listKind: PluginList, plural: plugins, singular: plugin}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: State, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Image, type: string, jsonPath: .spec.module.image}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Digest, type: string, priority: 1, jsonPath: .status.digest}
+        - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
+      schema:
+        openAPIV3Schema:
+          description: A Wasm module with controllers, run by a Davit host. Whoever may create one may grant it the host's own rights.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name: {type: string, maxLength: 63}
+            spec:
+              type: object
+              required: [module]
+              properties:
+                module:
+                  description: Where the Wasm module is.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: has(self.image) && !has(self.path)
+                      message: a Plugin resource needs image, and path works only in a plugin folder; publish the module with davit push
+                  properties:
+                    image:
+                      description: An OCI reference with a registry, and a tag or a digest.
+                      type: string
+                      maxLength: 1024
+                      pattern: '^(oci://)?[^/\s]+/[^\s]+[:@][^/\s]+$'
+                    path:
+                      description: Only for manifests in a plugin folder.
+                      type: string
+                    pullSecrets:
+                      description: Secrets of type kubernetes.io/dockerconfigjson.
+                      type: array
+                      items:
+                        type: object
+                        required: [namespace, name]
+                        properties:
+                          namespace: {type: string, minLength: 1, maxLength: 63}
+                          name: {type: string, minLength: 1, maxLength: 253}
+                config:
+                  description: Any JSON, handed to the plugin.
+                  x-kubernetes-preserve-unknown-fields: true
+                configFrom:
+                  description: Secrets whose keys are set in the config, as strings. A change to one reloads the plugin.
+                  type: array
+                  items:
+                    type: object
+                    required: [secretRef]
+                    properties:
+                      secretRef:
+                        type: object
+                        required: [namespace, name]
+                        properties:
+                          namespace: {type: string, minLength: 1, maxLength: 63}
+                          name: {type: string, minLength: 1, maxLength: 253}
+                permissions:
+                  description: RBAC rules, each optionally confined to namespaces. Nothing else is allowed.
+                  type: array
+                  items:
+                    type: object
+                    required: [apiGroups, resources, verbs]
+                    properties:
+                      apiGroups:
+                        type: array
+                        minItems: 1
+                        items: {type: string, pattern: '^(\*|[a-z0-9.-]*)$'}
+                      resources:
+                        type: array
+                        minItems: 1
+                        items: {type: string, pattern: '^(\*|[a-z0-9-]+)(/(\*|[a-zA-Z0-9-]+))?$'}
+                      resourceNames:
+                        type: array
+                        items: {type: string}
+                      verbs:
+                        type: array
+                        minItems: 1
+                        items:
+                          type: string
+                          enum: [get, list, watch, create, update, patch, delete, deletecollection, bind, escalate, impersonate, approve, sign, attest, use, "*"]
+                      namespaces:
+                        description: Leave it out to allow every namespace.
+                        type: array
+                        minItems: 1
+                        items: {type: string, maxLength: 63, pattern: '^[a-z0-9]([a-z0-9-]*[a-z0-9])?$'}
+                finalizers:
+                  description: The only finalizers that the plugin may add or remove.
+                  type: array
+                  items: {type: string, minLength: 1, maxLength: 317}
+                serviceAccount:
+                  description: The plugin reads and writes as this account, not as the host.
+                  type: object
+                  required: [namespace, name]
+                  properties:
+                    namespace: {type: string, minLength: 1, maxLength: 63}
+                    name: {type: string, minLength: 1, maxLength: 253}
+                http:
+                  type: object
+                  properties:
+                    allow:
+                      description: The origins that the plugin may call, such as https://api.example.com.
+                      type: array
+                      items: {type: string, pattern: '^https?://[^/?#@*\s]+/?$'}
+                    caBundle:
+                      description: Certificates to trust, as PEM text.
+                      type: string
+                limits:
+                  type: object
+                  properties:
+                    memory:
+                      description: The most memory of one instance, from 1Mi to 4Gi. The default is 128Mi.
+                      x-kubernetes-int-or-string: true
+                      anyOf: [{type: integer}, {type: string}]
+                      pattern: '^[0-9.]{1,20}([KMG]i|[kMG]|[eE][0-9]{1,2})?$'
+                    timeout:
+                      description: The deadline of one reconcile, from 1ms to 1h. The default is 30s.
+                      type: string
+                      maxLength: 32
+                      pattern: '^([0-9.]+(ms|s|m|h))+$'
+                      x-kubernetes-validations:
+                        - rule: duration(self) >= duration('1ms') && duration(self) <= duration('1h')
+                          message: must be from 1ms to 1h
+                    concurrency:
+                      description: The most reconciles that run at once. The default is 4.
+                      type: integer
+                      minimum: 1
+                      maximum: 256
+                suspend:
+                  description: Stops the plugin and its watches, and leaves its objects as they are.
+                  type: boolean
+            status:
+              type: object
+              properties:
+                observedGeneration: {type: integer, format: int64}
+                digest:
+                  description: The SHA-256 digest of the module that runs.
+                  type: string
+                conditions:
+                  description: Ready says that this spec runs and is healthy. Available says that some version runs.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string}
+                      observedGeneration: {type: integer, format: int64}
+                      lastTransitionTime: {type: string, format: date-time}
