@@ -1,0 +1,144 @@
+// Package leader elects one host through a Lease, and hands out leadership as terms.
+//
+// Losing the lease ends a term, not the process: the elector waits for the term's work and campaigns again.
+package leader
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+)
+
+// MinDuration is the shortest lease.
+const MinDuration = time.Second
+
+// The values of Status.Role.
+const (
+	RoleLeader  = "leader"
+	RoleStandby = "standby"
+)
+
+// Options configures an Elector. Without Elect, only Identity, Log and Metrics are used.
+type Options struct {
+	REST *rest.Config
+	// Elect turns the election on. Without it there is one endless term.
+	Elect           bool
+	Namespace, Name string
+	// Identity is written to the Lease. It defaults to the machine's name and a random suffix.
+	Identity string
+	// Duration is how long rivals wait for a silent holder. The other periods follow from it.
+	Duration time.Duration
+	Log      *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Status describes a host's part in the election.
+type Status struct {
+	Role string `json:"role"`
+	// Term is the number of the current or latest term, and 0 before the first.
+	Term     uint64 `json:"term"`
+	Identity string `json:"identity,omitempty"`
+	// Holder is the identity in the Lease when it was last read.
+	Holder string `json:"holder,omitempty"`
+	// LastError says why the latest attempt to read or write the Lease failed, if it did.
+	LastError string `json:"lastError,omitempty"`
+}
+
+// Elector campaigns for the lease. Run is called once; Status is safe at any time.
+type Elector struct {
+	identity string
+	log      *slog.Logger
+	failures prometheus.Counter
+	lease    *lease   // nil when there is no election
+	campaign campaign // belongs to Run
+
+	mu        sync.Mutex
+	term      *Term // the current or latest
+	holder    string
+	lastError string
+}
+
+// New checks the options and registers the metrics. It sends no request.
+func New(o Options) (*Elector, error) {
+	if o.Identity == "" {
+		machine, _ := os.Hostname() // the suffix is unique by itself
+		o.Identity = machine + "_" + strings.ToLower(rand.Text()[:8])
+	}
+	if o.Log == nil {
+		o.Log = slog.New(slog.DiscardHandler)
+	}
+	e := &Elector{identity: o.Identity, log: o.Log, campaign: campaign{identity: o.Identity, timing: timing(o.Duration)}}
+	if o.Elect {
+		err := o.validate()
+		if err != nil {
+			return nil, err
+		}
+		if e.lease, err = newLease(o); err != nil {
+			return nil, err
+		}
+	}
+	return e, e.register(o.Metrics)
+}
+
+func (o Options) validate() error {
+	if o.REST == nil {
+		return errors.New("leader election needs a cluster: give a kubeconfig or turn the election off")
+	}
+	if o.Duration < MinDuration {
+		return fmt.Errorf("the lease duration %v is too short: use %v or more", o.Duration, MinDuration)
+	}
+	if faults := validation.IsDNS1123Subdomain(o.Name); len(faults) > 0 {
+		return fmt.Errorf("the lease name %q is not valid: %s", o.Name, faults[0])
+	}
+	if faults := validation.IsDNS1123Label(o.Namespace); len(faults) > 0 {
+		return fmt.Errorf("the lease namespace %q is not valid: %s", o.Namespace, faults[0])
+	}
+	return nil
+}
+
+func (e *Elector) register(r prometheus.Registerer) error {
+	e.failures = prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "davit_lease_errors_total", Help: "Requests for the Lease that failed.",
+	})
+	if r == nil {
+		return nil
+	}
+	leading := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "davit_leader", Help: "1 while this host leads, 0 while it is a standby.",
+	}, func() float64 {
+		if e.Status().Role == RoleLeader {
+			return 1
+		}
+		return 0
+	})
+	terms := prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "davit_terms_total", Help: "Terms that this host has begun, which is also the number of the latest.",
+	}, func() float64 { return float64(e.Status().Term) })
+	if err := errors.Join(r.Register(leading), r.Register(terms), r.Register(e.failures)); err != nil {
+		return fmt.Errorf("registering the leadership metrics: %w", err)
+	}
+	return nil
+}
+
+// Status returns the role as of now.
+func (e *Elector) Status() Status {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := Status{Role: RoleStandby, Identity: e.identity, Holder: e.holder, LastError: e.lastError}
+	if e.term != nil {
+		s.Term = e.term.number
+		if e.term.Check() == nil {
+			s.Role = RoleLeader
+		}
+	}
+	return s
+}

@@ -1,0 +1,192 @@
+package leader
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// releaseTimeout bounds how long an unreachable API server delays shutdown.
+const releaseTimeout = 2 * time.Second
+
+// Run calls work once for each term, until ctx ends. work blocks until Term.Stopping is closed and
+// its own work has ended, and returns whether the outcome of every write is known. The lease is
+// renewed meanwhile. On shutdown it is released only if work returned true; otherwise it expires.
+func (e *Elector) Run(ctx context.Context, work func(*Term) (settled bool)) {
+	if e.lease == nil {
+		if ctx.Err() == nil {
+			e.serve(ctx, e.begin(ctx, nil), work)
+		}
+		return
+	}
+
+	changed := make(chan struct{}, 1)
+	following, stopFollowing := context.WithCancel(context.WithoutCancel(ctx))
+	var follower sync.WaitGroup
+	follower.Go(func() { e.lease.follow(following, e.identity, changed) })
+	defer e.lease.dialer.CloseAll()
+	defer follower.Wait()
+	defer stopFollowing()
+
+	settled := true
+	for ctx.Err() == nil {
+		e.log.Info("campaigning for the lease", "role", RoleStandby, "lease", e.lease.lock.Describe(), "identity", e.identity)
+		g, won := e.acquire(ctx, changed)
+		if !won {
+			break
+		}
+		term := e.begin(ctx, &g)
+		var renewer sync.WaitGroup
+		renewer.Go(func() { e.renew(term, changed) })
+		settled = e.serve(ctx, term, work)
+		renewer.Wait()
+		pause(ctx, e.campaign.timing.retry(), changed)
+	}
+	if settled {
+		e.release(ctx)
+	} else {
+		e.log.Warn("leaving the lease to expire, because the outcome of a write is unknown")
+	}
+}
+
+func (e *Elector) begin(ctx context.Context, g *grant) *Term {
+	term := newTerm(ctx, e.Status().Term+1)
+	if g != nil {
+		term.limit(*g)
+	}
+	e.mu.Lock()
+	e.term = term
+	e.mu.Unlock()
+	e.log.Info("term began", "role", RoleLeader, "term", term.number, "identity", e.identity)
+	return term
+}
+
+func (e *Elector) serve(ctx context.Context, term *Term, work func(*Term) bool) bool {
+	defer context.AfterFunc(ctx, term.stop)()
+	settled := work(term)
+	term.finish()
+	report := e.log.Warn
+	if ctx.Err() != nil {
+		report = e.log.Info
+	}
+	report("term ended", "role", RoleStandby, "term", term.number, "reason", context.Cause(term.ctx).Error())
+	return settled
+}
+
+// acquire returns when this host has written itself into the Lease, or ctx has ended.
+func (e *Elector) acquire(ctx context.Context, changed <-chan struct{}) (grant, bool) {
+	t := e.campaign.timing
+	for ctx.Err() == nil {
+		act, sent, left, err := e.step(ctx, false)
+		switch {
+		case err != nil:
+			pause(ctx, t.retry(), changed)
+		case act == actAcquire:
+			return grant{from: sent, length: t.validity()}, true
+		default:
+			pause(ctx, min(left, t.renewal()), changed)
+		}
+	}
+	return grant{}, false
+}
+
+// renew extends the term until it ends.
+func (e *Elector) renew(term *Term, changed <-chan struct{}) {
+	t := e.campaign.timing
+	for wait := t.renewal(); ; {
+		pause(term.ctx, wait, changed)
+		if term.Check() != nil {
+			return
+		}
+		act, sent, _, err := e.step(term.ctx, true)
+		switch {
+		case err != nil:
+			wait = t.retry()
+		case act == actResign:
+			term.end(errTaken)
+		default:
+			term.extend(sent)
+			wait = t.renewal() - now().atLeastSince(sent)
+		}
+	}
+}
+
+// step reads the Lease and carries out the campaign's decision. sent is an instant before the write.
+func (e *Elector) step(ctx context.Context, leading bool) (act action, sent instant, left time.Duration, err error) {
+	defer func() { e.note(ctx, err) }()
+	current, err := e.lease.read(ctx)
+	if err != nil {
+		return actWait, sent, 0, err
+	}
+	sent = now()
+	act, next, left := e.campaign.observe(current, sent, leading)
+	if act == actAcquire || act == actRenew {
+		if err = e.lease.write(ctx, current, next); err == nil {
+			e.campaign.wrote(next, now())
+		}
+	}
+	return act, sent, left, err
+}
+
+// release blanks the holder if it is still this process.
+func (e *Elector) release(ctx context.Context) {
+	// A bid that was cut short may have landed, so the last record that was read does not settle this.
+	if e.campaign.claim < e.campaign.seen.acquired || e.campaign.claim == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	for {
+		current, err := e.lease.read(ctx)
+		if err == nil {
+			next, ours := e.campaign.release(current)
+			if !ours {
+				return
+			}
+			if err = e.lease.write(ctx, current, next); err == nil {
+				e.campaign.wrote(next, now())
+				e.note(ctx, nil)
+				e.log.Info("released the lease")
+				return
+			}
+		}
+		if !apierrors.IsConflict(err) {
+			e.log.Warn("leaving the lease to expire", "error", err)
+			return
+		}
+	}
+}
+
+// note records the result of a step for Status, and logs the start and the end of a run of failures.
+func (e *Elector) note(ctx context.Context, err error) {
+	if ctx.Err() != nil {
+		return
+	}
+	var text string
+	// Losing a race for the Lease is how an election works.
+	if err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		text = err.Error()
+		e.failures.Inc()
+	}
+	e.mu.Lock()
+	before := e.lastError
+	e.holder, e.lastError = e.campaign.seen.holder, text
+	e.mu.Unlock()
+	if text != "" && before == "" {
+		e.log.Warn("cannot reach the lease; retrying", "error", text)
+	} else if text == "" && before != "" {
+		e.log.Info("reached the lease again")
+	}
+}
+
+func pause(ctx context.Context, d time.Duration, changed <-chan struct{}) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	case <-changed:
+	}
+}
