@@ -1,0 +1,222 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+)
+
+var errClosed = errors.New("the plugin's module has been closed")
+
+// Module is a compiled plugin with its pool of instances. It is a Guest.
+type Module struct {
+	engine *Engine
+	name   string
+	limits Limits
+	route  route
+	stored *stored
+
+	ctx     context.Context // ends on Close
+	cancel  context.CancelCauseFunc
+	slots   chan struct{} // one token for each running call
+	loading chan struct{} // held while the code is read from the cache
+	calls   sync.WaitGroup
+	closing sync.Once
+
+	instances, memory, guestTime atomic.Int64
+	wakes                        atomic.Uint64
+
+	mu       sync.Mutex
+	code     *code       // nil while unloaded, which needs busy == 0 and no idle instance
+	idle     []*instance // least recently used first, so that a surplus ages
+	busy     int
+	lastUsed time.Time
+	setup    *setup
+}
+
+// setup is the first davit_init, which every later instance must repeat.
+type setup struct {
+	request []byte
+	call    Call
+	answer  [sha256.Size]byte
+}
+
+// Stats describes a Module at one moment.
+type Stats struct {
+	Instances int
+	// MemoryBytes is the size of the instances' memories, not all of which need be resident.
+	MemoryBytes int64
+	// Loaded says that the compiled code is in memory.
+	Loaded bool
+	// GuestTime is the total time spent in the guest, without its calls to the host.
+	GuestTime time.Duration
+	// Wakes counts the times that the code was read back after being unloaded.
+	Wakes uint64
+}
+
+func newModule(ctx context.Context, e *Engine, name string, wasm []byte, limits Limits) (*Module, error) {
+	key := cacheKey(wasm)
+	guarded, route, err := prepare(e.cache, key, wasm, limits)
+	if err != nil {
+		return nil, err
+	}
+	m := &Module{
+		engine: e, name: name, limits: limits, route: route,
+		slots: make(chan struct{}, limits.Instances), loading: make(chan struct{}, 1),
+	}
+	if m.stored, err = e.cache.store(key, guarded); err != nil {
+		return nil, err
+	}
+	m.ctx, m.cancel = context.WithCancelCause(context.Background())
+	m.code, err = m.load(ctx, guarded)
+	if err == nil {
+		// Linking finds the imports that the host lacks.
+		err = m.use(ctx, func(context.Context, *instance) error { return nil })
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+// Init runs davit_init on a new instance, and keeps request and call for those that follow.
+func (m *Module) Init(ctx context.Context, request []byte, call Call) (answer []byte, err error) {
+	err = m.use(ctx, func(ctx context.Context, in *instance) error {
+		if in.started {
+			return errors.New("davit_init has already run")
+		}
+		if answer, err = in.invoke(ctx, abi.ExportInit, request, call); err != nil {
+			return err
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.setup = &setup{request: bytes.Clone(request), call: call, answer: sha256.Sum256(answer)}
+		return nil
+	})
+	return answer, err
+}
+
+// Reconcile runs davit_reconcile on an idle instance, or on a new one if there is room for it. The
+// deadline starts once the instance is ready. An instance that faults is dropped.
+func (m *Module) Reconcile(ctx context.Context, request []byte, call Call) (result []byte, err error) {
+	err = m.use(ctx, func(ctx context.Context, in *instance) error {
+		if err = m.initialise(ctx, in); err == nil {
+			result, err = in.invoke(ctx, abi.ExportReconcile, request, call)
+		}
+		return err
+	})
+	return result, err
+}
+
+// initialise repeats the first davit_init on an instance that has not run yet.
+func (m *Module) initialise(ctx context.Context, in *instance) error {
+	if in.started {
+		return nil
+	}
+	m.mu.Lock()
+	s := m.setup
+	m.mu.Unlock()
+	if s == nil {
+		return errors.New("davit_init has not run yet")
+	}
+	answer, err := in.invoke(ctx, abi.ExportInit, s.request, s.call)
+	if err == nil && sha256.Sum256(answer) != s.answer {
+		in.spoiled = true
+		return errors.New("davit_init gave another answer on a new instance; it must depend on its request alone, not on time, randomness or the order of a map")
+	}
+	return err
+}
+
+// use lends an instance to f. The context that f gets also ends on Close.
+func (m *Module) use(ctx context.Context, f func(context.Context, *instance) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(m.ctx, func() { cancel(errClosed) })()
+	select {
+	case m.slots <- struct{}{}:
+		defer func() { <-m.slots }()
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
+	}
+
+	in, err := m.take()
+	if err != nil {
+		return err
+	}
+	defer func() { m.giveBack(in) }()
+	if in == nil {
+		if in, err = m.instantiate(ctx); err != nil {
+			return err
+		}
+	}
+	return f(ctx, in)
+}
+
+// take counts a call as busy, and returns the latest idle instance if there is one.
+func (m *Module) take() (in *instance, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil {
+		return nil, errClosed
+	}
+	m.busy++
+	m.calls.Add(1)
+	if last := len(m.idle) - 1; last >= 0 {
+		in, m.idle[last], m.idle = m.idle[last], nil, m.idle[:last]
+	}
+	return in, nil
+}
+
+func (m *Module) giveBack(in *instance) {
+	defer m.calls.Done()
+	if in != nil && in.spoiled {
+		in.close()
+		in = nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.busy--
+	m.lastUsed = time.Now()
+	if in != nil {
+		in.lastUsed = m.lastUsed
+		m.idle = append(m.idle, in)
+	}
+}
+
+// Stats returns the module's current figures.
+func (m *Module) Stats() Stats {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Stats{
+		Instances: int(m.instances.Load()), MemoryBytes: m.memory.Load(), Loaded: m.code != nil,
+		GuestTime: time.Duration(m.guestTime.Load()), Wakes: m.wakes.Load(),
+	}
+}
+
+// Close stops the running calls, waits for them and frees everything. It must not be called from a Call.
+func (m *Module) Close() {
+	m.closing.Do(func() {
+		m.mu.Lock()
+		m.cancel(errClosed)
+		m.mu.Unlock()
+		m.calls.Wait()
+		m.engine.forget(m)
+
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, in := range m.idle {
+			in.close()
+		}
+		m.idle, m.setup = nil, nil
+		m.unload()
+		m.stored.close()
+	})
+}

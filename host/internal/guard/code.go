@@ -1,0 +1,160 @@
+package guard
+
+import (
+	"fmt"
+	"slices"
+)
+
+const (
+	// tankful is the fuel between two visits to the host. A unit stands for about bytesPerUnit of
+	// code, or 2^bulkShift bytes copied, so a tankful lasts from microseconds to a few milliseconds.
+	tankful      = 1 << 16
+	bytesPerUnit = 256
+	bulkShift    = 7
+)
+
+// rewriter adds the checks to a module's code.
+type rewriter struct {
+	*module
+	// The indexes of the added globals and functions.
+	fuel, stop, length int
+	refuel, enter      int
+	// references maps each function that ref.func names to its place in referenced.
+	references map[uint64]int
+	referenced []uint64
+	locals     uint64 // in all functions so far
+}
+
+// code returns the entries of the code section with their checks.
+func (w *rewriter) code() ([]byte, error) {
+	out := make([]byte, 0, len(w.sections[secCode])*9/8)
+	var body []byte
+	err := w.parse(secCode, func(r *reader) {
+		function := len(w.Imports)
+		r.each(func() {
+			source := &reader{data: r.sized()}
+			if body = w.function(body[:0], source); source.err != nil {
+				r.fail(fmt.Errorf("function %d: %w", function, source.err))
+			}
+			out = appendSized(out, body)
+			function++
+		})
+		if function != len(w.functions) {
+			r.failf("it has %d bodies for %d functions", function-len(w.Imports), len(w.functions)-len(w.Imports))
+		}
+	})
+	return out, err
+}
+
+// function appends one body to out.
+//
+// Code can only run again through a loop or a call, so every loop gets a check, and so does the entry
+// of a function. Two kinds of function need none there: one that reaches a loop before any branch
+// or call, as nearly all of Go's do, and a short one that calls nothing.
+func (w *rewriter) function(out []byte, r *reader) []byte {
+	w.readLocals(r)
+	out = append(out, r.data[:r.pos]...)
+	entry, copied := len(out), r.pos
+	var checkSpace [32]byte
+	check := w.burn(appendConst(getGlobal(checkSpace[:0], w.fuel), 1+len(r.data)/bytesPerUnit))
+
+	var previous instruction
+	straight, covered, calls := true, false, false
+	depth := 1
+	for depth > 0 && r.err == nil {
+		start := r.pos
+		in := w.instruction(r)
+		switch in.op {
+		case opBlock:
+			depth++
+		case opLoop:
+			depth++
+			covered = covered || straight
+			out, copied = append(append(out, r.data[copied:r.pos]...), check...), r.pos
+		case opIf:
+			depth++
+			straight = false
+		case opEnd:
+			depth--
+		case opBr, opBrIf, opBrTable, opReturn:
+			straight = false
+		case opCall, opCallIndirect:
+			straight, calls = false, true
+		case opRefFunc:
+			out, copied = w.reference(append(out, r.data[copied:start]...), in.operand), r.pos
+		case opMisc:
+			if short := previous.op == opI32Const && previous.operand <= 4*bytesPerUnit; in.bulk && !short {
+				out, copied = w.burnLength(append(out, r.data[copied:start]...)), start
+			}
+		}
+		previous = in
+	}
+	if r.left() > 0 {
+		r.failf("it goes on after its end")
+	}
+	out = append(out, r.data[copied:]...)
+	if !covered && (calls || len(r.data) > bytesPerUnit) {
+		out = slices.Insert(out, entry, check...)
+	}
+	return out
+}
+
+func (w *rewriter) readLocals(r *reader) {
+	var locals uint64
+	r.each(func() {
+		locals += uint64(r.u32())
+		r.valueType()
+	})
+	if w.locals += locals; locals > maxLocals || w.locals > maxModuleLocals {
+		r.failf("it has more than %d locals, or the module has more than %d", maxLocals, maxModuleLocals)
+	}
+}
+
+func getGlobal(b []byte, global int) []byte {
+	return appendNumber(append(b, opGlobalGet), global)
+}
+
+func setGlobal(b []byte, global int) []byte {
+	return appendNumber(append(b, opGlobalSet), global)
+}
+
+// burn takes the fuel and a cost from the stack, stores the difference, and refuels if it is negative.
+func (w *rewriter) burn(b []byte) []byte {
+	b = getGlobal(setGlobal(append(b, opI32Sub), w.fuel), w.fuel)
+	b = append(appendConst(b, 0), opI32LtS, opIf, typeEmpty, opCall)
+	return append(appendNumber(b, w.refuel), opEnd)
+}
+
+// burnLength charges for the length on top of the stack, and leaves it there.
+func (w *rewriter) burnLength(b []byte) []byte {
+	b = getGlobal(getGlobal(setGlobal(b, w.length), w.fuel), w.length)
+	b = w.burn(append(appendConst(b, bulkShift), opI32ShrU))
+	return getGlobal(b, w.length)
+}
+
+// reference replaces ref.func with a constant global, because wazero keeps a record on the Go heap
+// each time that instruction runs.
+func (w *rewriter) reference(b []byte, function uint64) []byte {
+	place, ok := w.references[function]
+	if !ok {
+		place = len(w.referenced)
+		w.references[function], w.referenced = place, append(w.referenced, function)
+	}
+	return getGlobal(b, w.length+1+place)
+}
+
+// refuelBody leaves native code with memory.grow 0, which lets Go preempt the goroutine, and then
+// traps if the host has asked for a stop.
+func (w *rewriter) refuelBody() []byte {
+	b := setGlobal(appendConst([]byte{0}, tankful), w.fuel)
+	b = getGlobal(append(appendConst(b, 0), opMemoryGrow, 0, opDrop), w.stop)
+	return append(b, opIf, typeEmpty, opUnreachable, opEnd, opEnd)
+}
+
+// enterBody calls the module's start function, if it has one.
+func (w *rewriter) enterBody() []byte {
+	if w.start < 0 {
+		return []byte{0, opEnd}
+	}
+	return append(appendNumber([]byte{0, opCall}, w.start), opEnd)
+}
