@@ -1,0 +1,14 @@
+// Package native lets sdktest run the plugin that is linked into a test binary, without package sdk
+// exporting a way in.
+package native
+
+import "context"
+
+// Call serves davit_call.
+type Call = func(ctx context.Context, request []byte) (reply []byte)
+
+// Reconcile is davit_reconcile of one initialised plugin. It is safe for concurrent use.
+type Reconcile func(ctx context.Context, request []byte, call Call) []byte
+
+// Init is davit_init. Package sdk sets it when it is not compiled to Wasm.
+var Init func(ctx context.Context, request []byte, call Call) ([]byte, Reconcile)

@@ -1,0 +1,191 @@
+// Package rawjson reads and edits JSON text without decoding it.
+//
+// It does not validate. On valid JSON it agrees with encoding/json; on anything else it returns
+// something harmless. Results share memory with the input, which is never changed.
+package rawjson
+
+import (
+	"bytes"
+	"encoding/json"
+	"unicode/utf8"
+)
+
+// Cursor walks the members of an object or the items of a list.
+type Cursor struct {
+	// Value is the text of the current member or item.
+	Value []byte
+
+	key    []byte // with its quotes
+	rest   []byte
+	object bool
+}
+
+// Members walks an object. Any other value has no members.
+func Members(data []byte) Cursor { return Cursor{rest: inside(data, '{'), object: true} }
+
+// Items walks a list. Any other value has no items.
+func Items(data []byte) Cursor { return Cursor{rest: inside(data, '[')} }
+
+// Next moves to the next member or item, and reports whether there is one.
+func (c *Cursor) Next() bool {
+	if !c.nextKey() {
+		return false
+	}
+	c.Value, c.rest = cut(c.rest)
+	return len(c.Value) > 0
+}
+
+// nextKey stops before the value.
+func (c *Cursor) nextKey() bool {
+	c.rest = skip(c.rest, ',')
+	if len(c.rest) == 0 || c.rest[0] == '}' || c.rest[0] == ']' {
+		return false
+	}
+	if c.object {
+		c.key, c.rest = cut(c.rest)
+		c.rest = skip(c.rest, ':')
+	}
+	return true
+}
+
+// Key returns the current member's name. Comparing string(c.Key()) allocates nothing.
+func (c *Cursor) Key() []byte { return unquote(c.key) }
+
+// Get follows keys through nested objects, and returns nil if one is missing. It stops reading at
+// the value, so of two members with one name it finds the first.
+func Get(data []byte, keys ...string) []byte {
+	if len(keys) == 0 {
+		return data
+	}
+	for _, key := range keys {
+		data = seek(data, key)
+	}
+	if value, _ := cut(data); len(value) > 0 {
+		return value
+	}
+	return nil
+}
+
+// seek returns the text from the start of a member's value to the end of data.
+func seek(data []byte, key string) []byte {
+	for c := Members(data); c.nextKey(); {
+		if string(c.Key()) == key {
+			return c.rest
+		}
+		if c.Value, c.rest = cut(c.rest); len(c.Value) == 0 {
+			break
+		}
+	}
+	return nil
+}
+
+// Split returns the items of a list.
+func Split(data []byte) [][]byte {
+	var items [][]byte
+	for c := Items(data); c.Next(); {
+		items = append(items, c.Value)
+	}
+	return items
+}
+
+// String returns the value of a string, or "" for any other value.
+func String(value []byte) string { return string(unquote(value)) }
+
+// Strings returns the items of a list of strings.
+func Strings(value []byte) []string {
+	var items []string
+	for c := Items(value); c.Next(); {
+		items = append(items, String(c.Value))
+	}
+	return items
+}
+
+// IsObject reports whether a value is an object.
+func IsObject(value []byte) bool { return len(value) > 0 && value[0] == '{' }
+
+// IsList reports whether a value is a list.
+func IsList(value []byte) bool { return len(value) > 0 && value[0] == '[' }
+
+// IsNull reports whether a value is null or missing.
+func IsNull(value []byte) bool { return len(value) == 0 || value[0] == 'n' }
+
+func unquote(value []byte) []byte {
+	if len(value) < 2 || value[0] != '"' {
+		return nil
+	}
+	if text := value[1 : len(value)-1]; bytes.IndexByte(text, '\\') < 0 && utf8.Valid(text) {
+		return text
+	}
+	var s string
+	if json.Unmarshal(value, &s) != nil {
+		return nil
+	}
+	return []byte(s)
+}
+
+func inside(data []byte, open byte) []byte {
+	if data = skip(data, ' '); len(data) == 0 || data[0] != open {
+		return nil
+	}
+	return data[1:]
+}
+
+// skip drops leading white space and separators.
+func skip(data []byte, separator byte) []byte {
+	for len(data) > 0 && (data[0] <= ' ' || data[0] == separator) {
+		data = data[1:]
+	}
+	return data
+}
+
+// cut splits data after the value that it starts with.
+func cut(data []byte) (value, rest []byte) {
+	end := 0
+	switch {
+	case len(data) == 0:
+	case data[0] == '"':
+		end = stringEnd(data, 0)
+	case data[0] == '{' || data[0] == '[':
+		end = nestedEnd(data)
+	default:
+		for end < len(data) && data[end] > ' ' && data[end] != ',' && data[end] != '}' && data[end] != ']' {
+			end++
+		}
+	}
+	return data[:end:end], data[end:]
+}
+
+func nestedEnd(data []byte) int {
+	depth := 0
+	for i := 0; i < len(data); i++ {
+		switch data[i] {
+		case '"':
+			i = stringEnd(data, i) - 1
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth == 0 {
+				return i + 1
+			}
+		}
+	}
+	return len(data)
+}
+
+// stringEnd returns the offset after the string that opens at start.
+func stringEnd(data []byte, start int) int {
+	for i := start + 1; ; {
+		n := bytes.IndexByte(data[i:], '"')
+		if n < 0 {
+			return len(data)
+		}
+		i += n + 1
+		escaped := false
+		for j := i - 2; data[j] == '\\'; j-- {
+			escaped = !escaped
+		}
+		if !escaped {
+			return i
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package sdk
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/sdk/internal/diff"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// declared is what init functions register. The lock is held while Configure's function adds to it.
+var declared struct {
+	sync.Mutex
+	controllers []*controller
+	configure   []func(config []byte) error
+}
+
+// plugin is the declarations as they stand for one config. It does not change, so a natively linked
+// plugin can run concurrently and in several versions.
+type plugin struct{ controllers []controller }
+
+// initialise serves davit_init.
+func initialise(input []byte) (*plugin, []byte) {
+	p, err := configure(rawjson.Get(input, "config"))
+	var response abi.InitResponse
+	if err == nil {
+		response, err = p.describe()
+	}
+	if err != nil {
+		p, response = new(plugin), abi.InitResponse{Error: err.Error()}
+	}
+	response.ABI = abi.Version
+	output, _ := json.Marshal(&response) // it holds nothing that can fail
+	return p, output
+}
+
+// configure runs Configure's function, copies the declarations, and undoes what the function did to them.
+func configure(config []byte) (*plugin, error) {
+	declared.Lock()
+	defer declared.Unlock()
+	static := snapshot()
+	defer func() {
+		declared.controllers = declared.controllers[:len(static)]
+		for i, c := range static {
+			*declared.controllers[i] = c
+		}
+	}()
+	if len(declared.configure) > 1 {
+		return nil, errors.New("sdk.Configure is called more than once: use one struct for the whole config")
+	}
+	for _, setup := range declared.configure {
+		if err := setup(config); err != nil {
+			return nil, err
+		}
+	}
+	return &plugin{snapshot()}, nil
+}
+
+func snapshot() []controller {
+	copies := make([]controller, len(declared.controllers))
+	for i, c := range declared.controllers {
+		copies[i] = *c
+	}
+	return copies
+}
+
+func (p *plugin) describe() (response abi.InitResponse, err error) {
+	if len(p.controllers) == 0 {
+		return response, errors.New("the plugin declares no controller: call sdk.For in an init function, since main does not run")
+	}
+	watchNames := map[string]int{}
+	for i := range p.controllers {
+		c := &p.controllers[i]
+		if err := c.check(p); err != nil {
+			return response, fmt.Errorf("controller %s: %w", c.name, err)
+		}
+		if c.finalizer != "" && !diff.Covers(c.fields, finalizersPath) {
+			c.fields = append(slices.Clip(c.fields), finalizersPath)
+		}
+		response.Controllers = append(response.Controllers, abi.Controller{Name: c.name, Fields: c.fields, ResyncMillis: millis(c.resync)})
+		for _, w := range c.watches {
+			w.Controller, w.Name = c.name, strings.ToLower(w.Kind)
+			if watchNames[w.Name]++; watchNames[w.Name] > 1 {
+				w.Name += "-" + strconv.Itoa(watchNames[w.Name])
+			}
+			response.Watches = append(response.Watches, w)
+		}
+	}
+	return response, nil
+}
+
+func (c *controller) check(p *plugin) error {
+	switch {
+	case c.err != nil:
+		return c.err
+	case p.find(c.name) != c:
+		return errors.New("two controllers have this name: give one another with Named")
+	case c.reconcile == nil && c.reconcileKey == nil:
+		return errors.New("its reconcile function is nil")
+	case (c.finalizer == "") != (c.finalize == nil):
+		return errors.New("its Finalizer needs both a name and a function")
+	case c.finalizer != "" && c.reconcileKey != nil:
+		return errors.New("a controller from sdk.ForKeys has no objects to put a finalizer on: use sdk.For or sdk.ForAny")
+	}
+	return nil
+}
+
+func (p *plugin) find(name string) *controller {
+	for i := range p.controllers {
+		if p.controllers[i].name == name {
+			return &p.controllers[i]
+		}
+	}
+	return nil
+}
+
+// reconcile serves davit_reconcile. It keeps input.
+func (p *plugin) reconcile(ctx context.Context, s *session, input []byte) []byte {
+	r := s.parseRequest(input)
+	c := p.find(r.controller)
+	if c == nil {
+		return encodeResult(Done, Terminal(fmt.Errorf("the plugin has no controller %q", r.controller)))
+	}
+	return encodeResult(c.run(s.attach(ctx), s, r))
+}

@@ -1,0 +1,165 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// request is an abi.Request whose objects are still text.
+type request struct {
+	controller  string
+	object, end []byte
+}
+
+func (s *session) parseRequest(text []byte) (r request) {
+	for c := rawjson.Members(text); c.Next(); {
+		if rawjson.IsNull(c.Value) {
+			continue
+		}
+		switch string(c.Key()) {
+		case "controller":
+			r.controller = rawjson.String(c.Value)
+		case "key":
+			var id identity // a key has the members of an object and of its metadata
+			id.readMetadata(c.Value)
+			id.APIVersion, id.Kind = rawjson.String(rawjson.Get(c.Value, "apiVersion")), rawjson.String(rawjson.Get(c.Value, "kind"))
+			s.key = id.Key
+		case "causes":
+			s.causes = c.Value
+		case "object":
+			r.object = c.Value
+		case "end":
+			r.end = c.Value
+		}
+	}
+	return r
+}
+
+// ending is an End without its type.
+type ending struct {
+	reason          abi.EndReason
+	text            []byte
+	last            any
+	stale, replaced bool
+}
+
+func (c *controller) run(ctx context.Context, s *session, r request) (Result, error) {
+	var result Result
+	var err error
+	if r.end != nil || r.object == nil && s.key.Kind != "" {
+		if result, err = c.runEnd(ctx, s, r); err != nil {
+			return Done, err
+		}
+	}
+	switch {
+	case c.reconcileKey != nil:
+		return c.reconcileKey(ctx, s.key)
+	case r.object != nil:
+		return c.runObject(ctx, s, r.object)
+	case s.key.Kind == "":
+		return Done, Terminal(fmt.Errorf("the key %q names no object: declare controller %s with sdk.ForKeys", s.key, c.name))
+	}
+	return result, nil
+}
+
+func (c *controller) runEnd(ctx context.Context, s *session, r request) (Result, error) {
+	e := ending{reason: Deleted, replaced: r.object != nil}
+	if r.end != nil {
+		e.reason = abi.EndReason(rawjson.String(rawjson.Get(r.end, "reason")))
+		e.stale = string(rawjson.Get(r.end, "stale")) == "true"
+		e.text = rawjson.Get(r.end, "object")
+	}
+	switch {
+	case e.reason == Deleted:
+		return Done, c.notify(ctx, s, c.onDelete, e)
+	case e.replaced && (e.text == nil || identify(e.text).uid == identify(r.object).uid):
+		return Done, nil // it is back in the selector
+	case e.replaced || c.finalizer == "":
+		return Done, c.notify(ctx, s, c.onLeave, e)
+	}
+	return c.release(ctx, s, e)
+}
+
+func (c *controller) notify(ctx context.Context, s *session, handler func(context.Context, ending) error, e ending) error {
+	if handler == nil {
+		return nil
+	}
+	if !rawjson.IsNull(e.text) {
+		t, err := s.load(c.fresh(), e.text, c.fields, c.layout)
+		if err != nil {
+			// Clean-up and a successor matter more than a last state that does not fit the type.
+			s.log("warn", err.Error(), nil)
+		}
+		e.last = t.value
+	}
+	return handler(ctx, e)
+}
+
+// release takes the finalizer off an object outside the selector, where nothing would see its deletion.
+func (c *controller) release(ctx context.Context, s *session, e ending) (Result, error) {
+	text, err := s.get(abi.Get{Key: s.key, Fields: c.fields, Live: true})
+	if errors.Is(err, ErrNotFound) {
+		return Done, c.notify(ctx, s, c.onLeave, e)
+	}
+	if err != nil {
+		return Done, fmt.Errorf("release %s, which left the watch, from the finalizer %s: %w", s.key, c.finalizer, err)
+	}
+	if identify(text).terminating && slices.Contains(finalizersOf(text), c.finalizer) {
+		return c.runObject(ctx, s, text)
+	}
+	if err := c.notify(ctx, s, c.onLeave, e); err != nil {
+		return Done, err
+	}
+	if c.onLeave != nil { // it may have written the object
+		if text, err = s.get(abi.Get{Key: s.key, Fields: c.fields, Live: true}); err != nil {
+			return Done, IgnoreNotFound(err)
+		}
+	}
+	t, err := s.load(new(Object), text, c.fields, objectLayout())
+	if err != nil {
+		return Done, err
+	}
+	return Done, IgnoreNotFound(t.setFinalizer(c.finalizer, false))
+}
+
+func (c *controller) runObject(ctx context.Context, s *session, text []byte) (Result, error) {
+	terminating := !rawjson.IsNull(rawjson.Get(text, "metadata", "deletionTimestamp"))
+	finalizing := terminating && c.finalizer != "" && slices.Contains(finalizersOf(text), c.finalizer)
+	if terminating && !finalizing && !c.terminating {
+		return Done, nil
+	}
+	t, err := s.load(c.fresh(), text, c.fields, c.layout)
+	if err == nil {
+		err = t.markStatus(t)
+	}
+	if err != nil {
+		return Done, Terminal(err)
+	}
+	if c.finalizer != "" && !terminating {
+		if err := t.setFinalizer(c.finalizer, true); err != nil {
+			return Done, IgnoreNotFound(err)
+		}
+	}
+	handler := c.reconcile
+	if finalizing {
+		handler = c.finalize
+	}
+	// A Save in the handler can bring in a generation that the handler did not act on.
+	var generation int64
+	if status := t.ownStatus(); status != nil {
+		generation = status.generation
+	}
+	result, err := handler(ctx, t.value)
+	if finalizing && err == nil && result == Done {
+		return Done, IgnoreNotFound(t.setFinalizer(c.finalizer, false))
+	}
+	if status := t.ownStatus(); status != nil && generation != 0 && (err == nil || status.touched) {
+		status.ObservedGeneration = generation
+	}
+	return result, errors.Join(err, IgnoreNotFound(t.saveStatus(new(options), true)))
+}

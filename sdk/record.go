@@ -1,0 +1,132 @@
+package sdk
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// record ties a Go value to the text that it was decoded from, so that its edits can be found.
+type record struct {
+	text   []byte
+	fields []string // to which text was cut
+	layout *layout
+	status *statusBase // nil while text serves as the base
+}
+
+// identity is what every object from the host carries, however it was cut.
+type identity struct {
+	Key
+	uid, version string
+	generation   int64
+	terminating  bool
+}
+
+func identify(text []byte) (id identity) {
+	wanted := 3
+	for c := rawjson.Members(text); wanted > 0 && c.Next(); {
+		switch string(c.Key()) {
+		case "apiVersion":
+			id.APIVersion = rawjson.String(c.Value)
+		case "kind":
+			id.Kind = rawjson.String(c.Value)
+		case "metadata":
+			id.readMetadata(c.Value)
+		default:
+			continue
+		}
+		wanted--
+	}
+	return id
+}
+
+func (id *identity) readMetadata(text []byte) {
+	for c := rawjson.Members(text); c.Next(); {
+		switch string(c.Key()) {
+		case "name":
+			id.Name = rawjson.String(c.Value)
+		case "namespace":
+			id.Namespace = rawjson.String(c.Value)
+		case "uid":
+			id.uid = rawjson.String(c.Value)
+		case "resourceVersion":
+			id.version = rawjson.String(c.Value)
+		case "generation":
+			id.generation = parseInt(c.Value)
+		case "deletionTimestamp":
+			id.terminating = !rawjson.IsNull(c.Value)
+		}
+	}
+}
+
+// tracked is a Go value with its record, in its session.
+type tracked struct {
+	*record
+	session *session
+	value   any
+}
+
+// load decodes text into value, which is a pointer, and remembers where it came from.
+func (s *session) load(value any, text []byte, fields []string, l *layout) (tracked, error) {
+	if err := decode(text, value); err != nil {
+		return tracked{}, fmt.Errorf("decode %s into %s: %w", identify(text).Key, l.typ, err)
+	}
+	t := tracked{&record{text: text, fields: fields, layout: l}, s, value}
+	t.bindStatus()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.records == nil {
+		s.records = map[any]*record{}
+	}
+	s.records[value] = t.record
+	return t, nil
+}
+
+func (s *session) forget(value any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.records, value)
+}
+
+// track finds the record of an object that this reconcile read, or of a copy of one.
+func track(ctx context.Context, value any) (tracked, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return tracked{}, err
+	}
+	v := reflect.ValueOf(value)
+	if v.Kind() != reflect.Pointer || v.IsNil() {
+		return tracked{}, fmt.Errorf("got %T where a non-nil pointer to an object is needed", value)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := s.records[value]; r != nil {
+		return tracked{r, s, value}, nil
+	}
+	text, err := encode(value)
+	if err != nil {
+		return tracked{}, err
+	}
+	id := identify(text)
+	var original *record
+	for _, r := range s.records {
+		if r.layout.typ != v.Type().Elem() {
+			continue
+		}
+		if other := identify(r.text); other.uid != id.uid || other.version != id.version {
+			continue
+		}
+		if original != nil && !rawjson.Equal(original.text, r.text) {
+			return tracked{}, fmt.Errorf("%T %q is a copy of an object that was read twice with different fields: pass the original", value, id.Name)
+		}
+		original = r
+	}
+	if original == nil {
+		return tracked{}, fmt.Errorf("%T %q was not read in this reconcile: pass an object that the SDK returned", value, id.Name)
+	}
+	r := &record{text: original.text, fields: original.fields, layout: original.layout}
+	s.records[value] = r
+	return tracked{r, s, value}, nil
+}

@@ -1,0 +1,143 @@
+package sdk
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/sdk/internal/diff"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// Save sends the changes made to obj since it was read, apart from its status, as a merge patch.
+// With no changes it sends nothing. Fields that T lacks are kept, also inside the items of lists.
+// Afterwards obj is the object as stored, with its status as it was.
+//
+// A change to a list fails with [ErrConflict] if the object changed since it was read. Other
+// changes do so only with [IfUnchanged]. Save also takes [DryRun].
+func (c Client[T]) Save(ctx context.Context, obj *T, opts ...Option) error {
+	t, o, err := edit(ctx, obj, "Save", useSave, opts)
+	if err != nil {
+		return err
+	}
+	return t.save(o)
+}
+
+func (t tracked) save(o *options) error {
+	patch, fragile, err := t.changes(false)
+	if err != nil || patch == nil {
+		return err
+	}
+	o.ifUnchanged = o.ifUnchanged || fragile
+	o.write.Fields = t.fields
+	text, err := t.write("patch", o, patch)
+	if err != nil || o.write.DryRun {
+		return err
+	}
+	return t.refresh(text, true)
+}
+
+// Update replaces the stored object (PUT) with itself plus the changes made to obj, and fails with
+// [ErrConflict] if it changed since obj was read. Fields that T lacks are kept, at the price of
+// reading the whole object. Prefer Save, except for a subresource that takes only PUT, such as a
+// Namespace's finalize. Update takes [Subresource] and [DryRun].
+func (c Client[T]) Update(ctx context.Context, obj *T, opts ...Option) error {
+	t, o, err := edit(ctx, obj, "Update", useUpdate, opts)
+	if err != nil {
+		return err
+	}
+	return t.update(o)
+}
+
+func (t tracked) update(o *options) error {
+	patch, _, err := t.changes(true)
+	if err != nil {
+		return err
+	}
+	whole, id := t.text, identify(t.text)
+	if len(t.fields) > 0 {
+		if whole, err = t.session.get(abi.Get{Key: id.Key}); err != nil {
+			return err
+		}
+		if identify(whole).version != id.version {
+			return &Error{Code: abi.CodeConflict, Message: fmt.Sprintf("update %s: it changed since it was read", id.Key)}
+		}
+	}
+	if patch != nil {
+		whole = rawjson.Merge(whole, patch)
+	}
+	o.ifUnchanged, o.write.Fields = true, t.fields
+	text, err := t.write("update", o, whole)
+	if err != nil || o.write.DryRun {
+		return err
+	}
+	return t.refresh(text, o.write.Subresource != "status")
+}
+
+// pristine decodes the object again. Only a reconcile that writes pays for having a base to compare with.
+func (t tracked) pristine() (tracked, error) {
+	t.value = reflect.New(t.layout.typ).Interface()
+	return t, decode(t.text, t.value)
+}
+
+// changes returns the edits as a merge patch, and whether it needs a version precondition.
+func (t tracked) changes(withStatus bool) (patch []byte, fragile bool, err error) {
+	e := diff.Edit{Stored: t.text, Type: t.layout.typ}
+	base, err := t.pristine()
+	if err == nil {
+		e.Before, err = encode(base.value)
+	}
+	if err == nil {
+		e.After, err = encode(t.value)
+	}
+	d := diff.Differ{Fields: t.fields}
+	if err == nil {
+		if !withStatus {
+			e.Before, e.After = rawjson.Set(e.Before, nil, "status"), rawjson.Set(e.After, nil, "status")
+		}
+		patch, err = d.Patch(e)
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("find the changes to %s: %w", identify(t.text).Key, err)
+	}
+	return patch, d.Fragile, nil
+}
+
+// refresh makes the Go value the object in text. With keepStatus, unsaved edits to the status survive.
+func (t tracked) refresh(text []byte, keepStatus bool) error {
+	next := tracked{t.record, t.session, reflect.New(t.layout.typ).Interface()}
+	if err := decode(text, next.value); err != nil {
+		return fmt.Errorf("decode %s into %s: %w", identify(text).Key, t.layout.typ, err)
+	}
+	if keepStatus {
+		if err := t.carryStatus(next, text); err != nil {
+			return err
+		}
+	} else {
+		t.status = nil
+	}
+	reflect.ValueOf(t.value).Elem().Set(reflect.ValueOf(next.value).Elem())
+	t.text = text
+	t.bindStatus()
+	return nil
+}
+
+// adopt takes in a write that changed only the given members of metadata, leaving other edits unsaved.
+func (t tracked) adopt(metadata rawjson.Builder) error {
+	patch := rawjson.Set(nil, metadata.Bytes(), "metadata")
+	t.text = rawjson.Merge(t.text, patch)
+	if o, ok := t.value.(*Object); ok {
+		o.text = rawjson.Merge(o.text, patch)
+		return nil
+	}
+	if t.layout.fields == nil {
+		// A type with a decoder of its own may not merge, so it is given all of itself.
+		text, err := encode(t.value)
+		if err != nil {
+			return err
+		}
+		patch = rawjson.Merge(text, patch)
+	}
+	return decode(patch, t.value)
+}

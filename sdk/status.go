@@ -1,0 +1,193 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/sdk/internal/diff"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// statusBase is what edits to a status are compared with. It is apart from the rest of the record
+// because the two are saved at different times.
+type statusBase struct {
+	stored []byte // as the host sent it
+	before []byte // as the Go value held it
+}
+
+// SaveStatus is [Client.Save] for the status, through the status subresource. The status of the
+// object that is being reconciled is saved for you when the handler returns, even with an error.
+//
+// If the status holds numbers and booleans that were never stored, they go along with any change,
+// so that a count of 0 shows. SaveStatus takes [DryRun] and [IfUnchanged].
+func (c Client[T]) SaveStatus(ctx context.Context, obj *T, opts ...Option) error {
+	t, o, err := edit(ctx, obj, "SaveStatus", useSave, opts)
+	if err != nil {
+		return err
+	}
+	return t.saveStatus(o, false)
+}
+
+func (t tracked) encodeStatus() ([]byte, error) {
+	if o, ok := t.value.(*Object); ok {
+		return rawjson.Get(o.text, "status"), nil
+	}
+	if field := t.layout.statusField(t.value); field.IsValid() {
+		return encode(field.Addr().Interface())
+	}
+	if t.layout.fields != nil {
+		return nil, nil
+	}
+	text, err := encode(t.value)
+	return rawjson.Get(text, "status"), err
+}
+
+// markStatus takes the status of unedited as the base.
+func (t tracked) markStatus(unedited tracked) error {
+	before, err := unedited.encodeStatus()
+	if err != nil {
+		return fmt.Errorf("encode the status of %s: %w", identify(t.text).Key, err)
+	}
+	t.status = &statusBase{stored: rawjson.Get(t.text, "status"), before: before}
+	return nil
+}
+
+func (t tracked) ensureStatusBase() error {
+	if t.status != nil {
+		return nil
+	}
+	base, err := t.pristine()
+	if err != nil {
+		return err
+	}
+	return t.markStatus(base)
+}
+
+// carryStatus moves the status to next, the object's new Go value, if it has unsaved edits.
+func (t tracked) carryStatus(next tracked, text []byte) error {
+	if err := t.ensureStatusBase(); err != nil {
+		return err
+	}
+	status, err := t.encodeStatus()
+	if err != nil {
+		return err
+	}
+	if field := t.layout.statusField(next.value); field.IsValid() {
+		field.Set(t.layout.statusField(t.value))
+	} else if status != nil {
+		return decode(rawjson.Set(text, status, "status"), next.value)
+	}
+	return nil
+}
+
+// ownStatus returns the Status inside the value's status, if there is one.
+func (t tracked) ownStatus() *Status {
+	field := t.layout.statusField(t.value)
+	if field.Kind() == reflect.Struct {
+		field = field.Addr()
+	}
+	if field.Kind() == reflect.Pointer && !field.IsNil() {
+		if s, ok := field.Interface().(ownStatus); ok {
+			return s.own()
+		}
+	}
+	return nil
+}
+
+func (t tracked) bindStatus() {
+	if s := t.ownStatus(); s != nil {
+		s.generation = parseInt(rawjson.Get(t.text, "metadata", "generation"))
+	}
+}
+
+var identityOnly = []string{"metadata.name"}
+
+// saveStatus writes the status if it changed. With last, the Go value is not used again.
+func (t tracked) saveStatus(o *options, last bool) error {
+	patch, fragile, err := t.statusChanges()
+	if err != nil || patch == nil {
+		return err
+	}
+	id, args := identify(t.text), o.write
+	args.Key, args.UID, args.Subresource, args.Fields = id.Key, id.uid, "status", t.fields
+	if last {
+		args.Fields = identityOnly
+	}
+	if fragile || o.ifUnchanged {
+		if !rawjson.Equal(rawjson.Get(t.text, "status"), t.status.stored) {
+			return &Error{Code: abi.CodeConflict, Message: fmt.Sprintf("write the status of %s: it changed since it was read", id.Key)}
+		}
+		args.ResourceVersion = id.version
+	}
+	text, err := t.session.write("patch", args, patch)
+	sent := args.ResourceVersion
+	if errors.Is(err, ErrConflict) && fragile && !o.ifUnchanged {
+		// The precondition guards only the status. An edit elsewhere in the object is no reason to fail.
+		live, getErr := t.session.get(abi.Get{Key: id.Key, Fields: t.fields, Live: true})
+		if errors.Is(getErr, ErrNotFound) {
+			return getErr
+		}
+		if now := identify(live); now.uid == id.uid && rawjson.Equal(rawjson.Get(live, "status"), t.status.stored) {
+			args.ResourceVersion = now.version
+			text, err = t.session.write("patch", args, patch)
+		}
+	}
+	if err != nil || last || args.DryRun {
+		return err
+	}
+	return t.statusSaved(text, sent != "" && sent == args.ResourceVersion)
+}
+
+// statusSaved takes the stored status into the Go value. Its version moves on only if the write is
+// known to be the sole change, since the rest of the value is as it was read.
+func (t tracked) statusSaved(text []byte, soleChange bool) error {
+	status := rawjson.Get(text, "status")
+	soleChange = soleChange || rawjson.Equal(content(text), content(t.text))
+	t.text, t.status = rawjson.Set(t.text, status, "status"), nil
+	if o, ok := t.value.(*Object); ok {
+		o.text = rawjson.Set(o.text, status, "status")
+	} else if field := t.layout.statusField(t.value); field.IsValid() && status != nil {
+		field.SetZero()
+		if err := decode(status, field.Addr().Interface()); err != nil {
+			return fmt.Errorf("decode the status of %s: %w", identify(text).Key, err)
+		}
+		t.bindStatus()
+	}
+	if !soleChange {
+		return nil
+	}
+	var metadata rawjson.Builder
+	metadata.Add("resourceVersion", rawjson.Get(text, "metadata", "resourceVersion"))
+	return t.adopt(metadata)
+}
+
+// content is an object without its status and version.
+func content(text []byte) []byte {
+	return rawjson.Set(rawjson.Set(text, nil, "status"), nil, "metadata", "resourceVersion")
+}
+
+func (t tracked) statusChanges() (patch []byte, fragile bool, err error) {
+	if err := t.ensureStatusBase(); err != nil {
+		return nil, false, err
+	}
+	after, err := t.encodeStatus()
+	if err == nil && !rawjson.Equal(t.status.before, after) {
+		e := diff.Edit{Stored: t.status.stored, Before: t.status.before, After: after}
+		if t.layout.status != nil {
+			e.Type = t.layout.status.Type
+		}
+		d := diff.Differ{Fields: t.fields, Zeros: true}
+		patch, err = d.Patch(e, "status")
+		fragile = d.Fragile
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("find the changes to the status of %s: %w", identify(t.text).Key, err)
+	}
+	if patch == nil {
+		return nil, false, nil
+	}
+	return rawjson.Set(nil, patch, "status"), fragile, nil
+}
