@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/davit-run/davit/sdk"
+)
+
+type resource struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+}
+
+// rule is a CleanupPolicy without its status.
+type rule struct {
+	Metadata struct {
+		Name              string `json:"name"`
+		DeletionTimestamp string `json:"deletionTimestamp"`
+	} `json:"metadata"`
+	Spec struct {
+		Resources  []resource `json:"resources"`
+		Namespaces []string   `json:"namespaces"`
+		Selector   selector   `json:"selector"`
+		DryRun     bool       `json:"dryRun"`
+	} `json:"spec"`
+}
+
+type policy struct {
+	rule
+	Status struct {
+		sdk.Status
+		Resources []resourceState `json:"resources,omitempty"`
+	} `json:"status"`
+}
+
+type resourceState struct {
+	resource
+	State   string `json:"state"`
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+// The states of a kind.
+const (
+	watching = "Watching"
+	syncing  = "Syncing"
+	waiting  = "Waiting" // it starts by itself when it can
+	refused  = "Refused" // the policy or the manifest must change
+)
+
+var (
+	policies = sdk.Kind[policy]("janitor.davit.dev/v1alpha1", "CleanupPolicy")
+	rules    = sdk.Kind[rule]("janitor.davit.dev/v1alpha1", "CleanupPolicy")
+)
+
+// reconcilePolicy registers the policy's watches. Those that it no longer registers end by
+// themselves, also when the policy is deleted.
+func reconcilePolicy(ctx context.Context, p *policy) (sdk.Result, error) {
+	labels, err := p.Spec.Selector.format()
+	if err != nil {
+		p.Status.Resources = nil
+		p.Status.SetCondition("Ready", false, "InvalidSelector", "spec.selector: "+err.Error())
+		return sdk.Done, nil
+	}
+	result := sdk.Done
+	var states []resourceState
+	var behind []string
+	for _, r := range p.Spec.Resources {
+		watch, err := sdk.Kind[object](r.APIVersion, r.Kind).Watch(ctx, r.watchName(), sdk.WakeSelf(),
+			sdk.InController(objectsController), sdk.MetadataOnly(), sdk.InNamespaces(p.Spec.Namespaces...),
+			sdk.LabelSelector(labels), sdk.Changes(sdk.Path("metadata", "annotations", ttlAnnotation), "metadata.labels"))
+		state := resourceState{r, waiting, string(watch.Reason), watch.Message}
+		var refusal *sdk.Error
+		switch {
+		case errors.As(err, &refusal) && !errors.Is(err, sdk.ErrTermEnded):
+			state = resourceState{r, refused, string(refusal.Code), refusal.Message}
+			if !errors.Is(err, sdk.ErrDenied) && !errors.Is(err, sdk.ErrInvalid) {
+				state.State, result = waiting, sdk.RequeueAfter(30*time.Second) // such as the limit on stores
+			}
+		case err != nil:
+			return sdk.Done, err
+		case watch.State == sdk.Synced:
+			state.State = watching
+		case watch.State == sdk.Syncing:
+			state.State = syncing
+		}
+		if states = append(states, state); state.State != watching {
+			behind = append(behind, r.Kind+" is "+state.State)
+		}
+	}
+	p.Status.Resources = states
+	if behind != nil {
+		p.Status.SetCondition("Ready", false, "NotWatching", strings.Join(behind, ", ")+": see status.resources")
+	} else {
+		p.Status.SetCondition("Ready", true, watching, "Every kind is watched")
+	}
+	return result, nil
+}
+
+// watchName is stable when the list is reordered, and valid whatever the policy holds.
+func (r resource) watchName() string {
+	h := fnv.New64a()
+	fmt.Fprintf(h, "%q%q", r.APIVersion, r.Kind)
+	return fmt.Sprintf("kind-%x", h.Sum64())
+}
+
+// covers reports whether the policy applies to an object now. Having been woken by its watch proves
+// nothing: the policy may have changed since.
+func (r *rule) covers(key sdk.Key, labels map[string]string) bool {
+	return r.Metadata.DeletionTimestamp == "" &&
+		slices.Contains(r.Spec.Resources, resource{key.APIVersion, key.Kind}) &&
+		(len(r.Spec.Namespaces) == 0 || key.Namespace != "" && slices.Contains(r.Spec.Namespaces, key.Namespace)) &&
+		r.Spec.Selector.matches(labels)
+}

@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: team-web
+  labels: {mirror.davit.dev/accept: "true", tier: web}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: endpoints
+  namespace: default
+  annotations: {mirror.davit.dev/to: tier=web}
+data: {api: "https://api.example.com"}
