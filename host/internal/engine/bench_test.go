@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/davit-run/davit/host/internal/wasmtest"
+)
+
+const website = "github.com/davit-run/davit/examples/website"
+
+func BenchmarkCall(b *testing.B) {
+	e := newEngine(b, Options{})
+	run := func(name string, module wasmtest.Module, request []byte) {
+		m := start(b, e, module.Bytes(), testLimits)
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if result, err := m.Reconcile(b.Context(), request, echo); err != nil || len(result) != len(request) {
+					b.Fatal(len(result), err)
+				}
+			}
+		})
+	}
+	run("empty/direct", direct(""), nil)
+	run("empty/extism", stock(""), nil)
+	// The input goes out again as a host call, and the reply becomes the output. The guest on
+	// Extism's route passes blocks on unread, so that figure leaves out a PDK's copying.
+	run("4KB/direct", relays()["direct"], make([]byte, 4096))
+	run("4KB/extism", relays()["extism"], make([]byte, 4096))
+}
+
+// BenchmarkWake measures the way from an unloaded Go plugin to an initialised instance.
+func BenchmarkWake(b *testing.B) {
+	m := start(b, newEngine(b, Options{}), wasmtest.Build(b, website), testLimits)
+	for b.Loop() {
+		m.shed(time.Now().Add(time.Hour), false)
+		if err := m.warmUp(b.Context()); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
+// variant makes a module that differs from all others, by changing the text of one of Go's errors.
+func variant(b *testing.B, wasm []byte, n int) []byte {
+	const text = "integer divide by zero"
+	if !bytes.Contains(wasm, []byte(text)) {
+		b.Fatal("the module lacks the text to change")
+	}
+	return bytes.Replace(wasm, []byte(text), fmt.Appendf(nil, "%*d", len(text), n), 1)
+}
+
+// residentMB collects garbage as the engine does by itself after a second, and reads Linux's figure.
+func residentMB(b *testing.B) float64 {
+	runtime.GC()
+	debug.FreeOSMemory()
+	statm, err := os.ReadFile("/proc/self/statm")
+	if err != nil {
+		b.Fatal(err)
+	}
+	var size, resident int
+	if _, err := fmt.Fscan(strings.NewReader(string(statm)), &size, &resident); err != nil {
+		b.Fatal(err)
+	}
+	return float64(resident*os.Getpagesize()) / 1e6
+}
+
+// BenchmarkResident reports what 20 different Go plugins add to the process, loaded with one
+// instance each and then unloaded.
+func BenchmarkResident(b *testing.B) {
+	const plugins = 20
+	wasm := wasmtest.Build(b, website)
+	for b.Loop() {
+		e := newEngine(b, Options{})
+		base := residentMB(b)
+		for i := range plugins {
+			start(b, e, variant(b, wasm, i), testLimits)
+		}
+		b.ReportMetric((residentMB(b)-base)/plugins, "MB/loaded-plugin")
+		for _, m := range e.list() {
+			m.shed(time.Now().Add(time.Hour), false)
+		}
+		b.ReportMetric(residentMB(b)-base, "MB/20-idle")
+		e.Close()
+	}
+}
+
+// BenchmarkReload reports resident memory after 10 and after 100 different modules have replaced each other.
+func BenchmarkReload(b *testing.B) {
+	wasm := wasmtest.Build(b, "./testdata/guest")
+	for b.Loop() {
+		e := newEngine(b, Options{})
+		running := start(b, e, wasm, testLimits)
+		for i := 1; i <= 100; i++ {
+			next := start(b, e, variant(b, wasm, i), testLimits)
+			running.Close()
+			running = next
+			reconcile(b, running, "count")
+			if i == 10 || i == 100 {
+				b.ReportMetric(residentMB(b), fmt.Sprintf("MB-after-%d", i))
+			}
+		}
+		e.Close()
+	}
+}

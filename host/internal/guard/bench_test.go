@@ -1,0 +1,65 @@
+package guard
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/api"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+
+	"github.com/davit-run/davit/host/internal/wasmtest"
+)
+
+// BenchmarkGuardedOverUnguarded alternates between the two forms of one Go guest, so that both meet
+// the same noise, and reports the ratio of their median times.
+func BenchmarkGuardedOverUnguarded(b *testing.B) {
+	plain := wasmtest.Build(b, "./testdata/decode")
+	guarded, err := Rewrite(plain)
+	if err != nil {
+		b.Fatal(err)
+	}
+	rt := wazero.NewRuntime(b.Context())
+	defer rt.Close(b.Context())
+	wasi_snapshot_preview1.MustInstantiate(b.Context(), rt)
+	var guests [2]api.Module
+	for i, wasm := range [][]byte{plain, guarded} {
+		config := wazero.NewModuleConfig().WithName("").WithStartFunctions("_initialize")
+		if guests[i], err = rt.InstantiateWithConfig(b.Context(), wasm, config); err != nil {
+			b.Fatal(err)
+		}
+	}
+	for _, export := range []string{"json", "sort"} {
+		b.Run(export, func(b *testing.B) {
+			functions := [2]api.Function{guests[0].ExportedFunction(export), guests[1].ExportedFunction(export)}
+			var times [2][]time.Duration
+			for b.Loop() {
+				for i, f := range functions {
+					started := time.Now()
+					if out, err := f.Call(b.Context()); err != nil || out[0] == 0 {
+						b.Fatal(out, err)
+					}
+					times[i] = append(times[i], time.Since(started))
+				}
+			}
+			b.ReportMetric(median(times[0]), "unguarded-ns")
+			b.ReportMetric(median(times[1])/median(times[0]), "ratio")
+		})
+	}
+}
+
+func median(times []time.Duration) float64 {
+	slices.Sort(times)
+	return float64(times[len(times)/2])
+}
+
+func BenchmarkRewrite(b *testing.B) {
+	wasm := wasmtest.Build(b, "./testdata/decode")
+	b.SetBytes(int64(len(wasm)))
+	for b.Loop() {
+		if _, err := Rewrite(wasm); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
