@@ -65,7 +65,8 @@ func (c *campaign) observe(r record, at instant, leading bool) (action, record, 
 	if left := c.takenFor() - at.atLeastSince(c.seenAt); left > 0 {
 		return actWait, record{}, left
 	}
-	c.claim, next.acquired = stamp, stamp
+	c.claim = at.wall.Microseconds()
+	next.acquired = c.claim
 	if r.exists {
 		next.transitions++
 	}

@@ -33,7 +33,7 @@ type timing time.Duration
 func (t timing) validity() time.Duration { return time.Duration(t) * 4 / 5 }
 
 func (t timing) renewal() time.Duration { return time.Duration(t) / 5 }
-func (t timing) retry() time.Duration   { return time.Duration(t) / 20 }
+func (t timing) retry() time.Duration   { return min(time.Duration(t)/20, time.Second) }
 func (t timing) request() time.Duration { return time.Duration(t) * 2 / 5 }
 
 // published is the duration that rivals are told to wait. A Lease holds whole seconds.

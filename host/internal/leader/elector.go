@@ -58,8 +58,11 @@ type Elector struct {
 	identity string
 	log      *slog.Logger
 	failures prometheus.Counter
-	lease    *lease   // nil when there is no election
-	campaign campaign // belongs to Run
+	lease    *lease // nil when there is no election
+
+	// These belong to Run.
+	campaign campaign
+	bidding  bool // the latest step sent a write, so the Lease may be ours even if that failed
 
 	mu        sync.Mutex
 	term      *Term // the current or latest

@@ -122,7 +122,7 @@ func (e *Elector) step(ctx context.Context, leading bool) (act action, sent inst
 	}
 	sent = now()
 	act, next, left := e.campaign.observe(current, sent, leading)
-	if act == actAcquire || act == actRenew {
+	if e.bidding = act == actAcquire || act == actRenew; e.bidding {
 		if err = e.lease.write(ctx, current, next); err == nil {
 			e.campaign.wrote(next, now())
 		}
@@ -132,8 +132,7 @@ func (e *Elector) step(ctx context.Context, leading bool) (act action, sent inst
 
 // release blanks the holder if it is still this process.
 func (e *Elector) release(ctx context.Context) {
-	// A bid that was cut short may have landed, so the last record that was read does not settle this.
-	if e.campaign.claim < e.campaign.seen.acquired || e.campaign.claim == 0 {
+	if !e.bidding {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)

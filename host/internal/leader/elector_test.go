@@ -1,0 +1,224 @@
+package leader
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/host/controlplane"
+)
+
+// candidate runs an Elector whose work ends when the test sends its result on settle.
+type candidate struct {
+	*Elector
+	terms    chan *Term
+	settle   chan bool
+	shutdown context.CancelFunc
+	exited   chan struct{}
+}
+
+func campaignWith(t *testing.T, o Options) *candidate {
+	t.Helper()
+	e, err := New(o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	c := &candidate{Elector: e, terms: make(chan *Term, 100), settle: make(chan bool), shutdown: cancel, exited: make(chan struct{})}
+	go func() {
+		defer close(c.exited)
+		e.Run(ctx, func(term *Term) bool {
+			c.terms <- term
+			<-term.Stopping()
+			select {
+			case settled := <-c.settle:
+				return settled
+			case <-t.Context().Done():
+				return true
+			}
+		})
+	}()
+	t.Cleanup(func() { <-c.exited })
+	return c
+}
+
+func receive[T any](t *testing.T, what string, c <-chan T) T {
+	t.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-time.After(time.Minute):
+		t.Fatalf("timed out waiting for %s", what)
+		panic("unreachable")
+	}
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+func TestWithoutAnElectionThereIsOneEndlessTerm(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	c := campaignWith(t, Options{Metrics: registry})
+	term := receive(t, "the term", c.terms)
+	families, err := registry.Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	values := map[string]float64{}
+	for _, f := range families {
+		values[f.GetName()] = f.Metric[0].GetGauge().GetValue() + f.Metric[0].GetCounter().GetValue()
+	}
+	if s := c.Status(); s.Role != RoleLeader || s.Term != 1 || values["davit_leader"] != 1 || values["davit_terms_total"] != 1 {
+		t.Errorf("status %+v, metrics %v", s, values)
+	}
+	c.shutdown()
+	receive(t, "the signal to stop", term.Stopping())
+	if err := term.Check(); err != nil {
+		t.Errorf("work that is draining was fenced: %v", err)
+	}
+	c.settle <- true
+	if receive(t, "the exit", c.exited); term.Check() == nil {
+		t.Error("the term outlived Run")
+	}
+}
+
+func TestBadOptionsAreNamed(t *testing.T) {
+	for want, o := range map[string]Options{
+		"too short":       {Duration: time.Millisecond, Name: "davit", Namespace: "default"},
+		"lease name":      {Duration: time.Minute, Name: "a/b", Namespace: "default"},
+		"lease namespace": {Duration: time.Minute, Name: "davit"},
+	} {
+		o.Elect, o.REST = true, &rest.Config{}
+		if _, err := New(o); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestElection(t *testing.T) {
+	before := goleak.IgnoreCurrent()
+	t.Cleanup(func() { goleak.VerifyNone(t, before) })
+	cp, err := controlplane.Start(t.Context(), controlplane.Options{NoControllerManager: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(cp.Stop)
+	for name, test := range map[string]func(*testing.T, Options, *controlplane.Proxy){
+		"a released lease is taken at once":       releasedLeaseIsTakenAtOnce,
+		"the lease is renewed while work drains":  leaseIsRenewedWhileWorkDrains,
+		"unknown outcomes keep the lease":         unknownOutcomesKeepTheLease,
+		"a stalled leader ends before the next":   stalledLeaderEndsBeforeTheNext,
+		"deleting the lease ends only the term":   deletingTheLeaseEndsOnlyTheTerm,
+		"a missing namespace is named with a fix": missingNamespaceIsNamed,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			proxy, err := controlplane.NewProxy(cp.RESTConfig())
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(proxy.Close)
+			test(t, Options{REST: proxy.RESTConfig(), Elect: true, Namespace: "kube-system", Name: strings.ReplaceAll(name, " ", "-"), Duration: 2 * time.Second}, proxy)
+		})
+	}
+}
+
+// With a lease of an hour, only the watch can tell the standby in time.
+func releasedLeaseIsTakenAtOnce(t *testing.T, o Options, proxy *controlplane.Proxy) {
+	o.Duration = time.Hour
+	first := campaignWith(t, o)
+	receive(t, "the first term", first.terms)
+	second := campaignWith(t, o)
+	eventually(t, "the standby knows the holder", func() bool { return second.Status().Holder == first.identity })
+	proxy.Cut("leases")
+	first.shutdown()
+	first.settle <- true
+	receive(t, "the takeover", second.terms)
+}
+
+func leaseIsRenewedWhileWorkDrains(t *testing.T, o Options, proxy *controlplane.Proxy) {
+	o.Duration = 4 * time.Second
+	c := campaignWith(t, o)
+	term := receive(t, "the term", c.terms)
+	c.shutdown()
+	shutdown := time.Now()
+	eventually(t, "a renewal is sent a whole lease later", func() bool {
+		return slices.ContainsFunc(proxy.Requests(), func(r controlplane.Request) bool {
+			return r.Verb == "update" && r.Time.Sub(shutdown) > o.Duration
+		})
+	})
+	if err := term.Check(); err != nil {
+		t.Error(err)
+	}
+}
+
+func unknownOutcomesKeepTheLease(t *testing.T, o Options, _ *controlplane.Proxy) {
+	c := campaignWith(t, o)
+	receive(t, "the term", c.terms)
+	c.shutdown()
+	c.settle <- false
+	receive(t, "the exit", c.exited)
+	defer c.lease.dialer.CloseAll()
+	if r, err := c.lease.read(t.Context()); err != nil || r.holder != c.identity {
+		t.Errorf("the lease is %+v, %v", r, err)
+	}
+}
+
+func stalledLeaderEndsBeforeTheNext(t *testing.T, o Options, proxy *controlplane.Proxy) {
+	stalled := o
+	stalled.REST = rest.AddUserAgent(proxy.RESTConfig(), "stalled")
+	first := campaignWith(t, stalled)
+	old := receive(t, "the first term", first.terms)
+	heal := proxy.Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
+		if strings.HasSuffix(r.Header.Get("User-Agent"), "stalled") {
+			<-old.Context().Done()
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		forward(w)
+	})
+	second := campaignWith(t, o)
+	if receive(t, "the takeover", second.terms); old.Check() == nil || first.Status().Role != RoleStandby {
+		t.Fatal("two hosts lead")
+	}
+	first.settle <- true
+	eventually(t, "the failure is reported", func() bool { return first.Status().LastError != "" })
+	heal()
+	second.shutdown()
+	second.settle <- true
+	if again := receive(t, "the old leader's return", first.terms); again.Number() != 2 {
+		t.Errorf("its term is number %d", again.Number())
+	}
+}
+
+func deletingTheLeaseEndsOnlyTheTerm(t *testing.T, o Options, _ *controlplane.Proxy) {
+	c := campaignWith(t, o)
+	term := receive(t, "the term", c.terms)
+	if err := coordination.NewForConfigOrDie(o.REST).Leases(o.Namespace).Delete(t.Context(), o.Name, metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	receive(t, "the end of the term", term.Context().Done())
+	c.settle <- true
+	receive(t, "the next term", c.terms)
+}
+
+func missingNamespaceIsNamed(t *testing.T, o Options, _ *controlplane.Proxy) {
+	o.Namespace = "absent"
+	c := campaignWith(t, o)
+	eventually(t, "the error has the fix", func() bool { return strings.Contains(c.Status().LastError, "--lease-namespace") })
+}
