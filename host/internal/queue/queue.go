@@ -1,0 +1,298 @@
+// Package queue holds the keys of one plugin for one term.
+//
+// A key is handed to one worker at a time, and runs again if it is woken meanwhile. Controllers take
+// turns. Within one, events go ahead of the backlog that a start or resync makes.
+package queue
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+)
+
+// Queue is safe for concurrent use. No method blocks but Next.
+type Queue struct {
+	mu          sync.Mutex
+	ready       sync.Cond
+	controllers map[string]*controller
+	turns       []*controller
+	limit       int // of running keys
+	running     int
+	pause       *alarm
+	closed      bool
+}
+
+type controller struct {
+	name            string
+	items           map[abi.Key]*item
+	urgent, backlog lane
+	open            bool
+	// retired says that the plugin no longer has this controller.
+	retired bool
+	// streak counts the urgent keys taken since one from the backlog.
+	streak int
+}
+
+// New returns a queue with no controllers.
+func New() *Queue {
+	q := &Queue{controllers: map[string]*controller{}}
+	q.ready.L = &q.mu
+	return q
+}
+
+// Configure sets the controllers and how many keys may run at once. Controllers that stay keep their
+// keys. All are closed until Open.
+func (q *Queue) Configure(names []string, limit int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.limit, q.turns = limit, nil
+	for _, c := range q.controllers {
+		if c.open, c.retired = false, !slices.Contains(names, c.name); c.retired {
+			for _, it := range c.items {
+				q.drop(c, it)
+			}
+		}
+	}
+	maps.DeleteFunc(q.controllers, func(_ string, c *controller) bool { return c.retired && len(c.items) == 0 })
+	for _, name := range names {
+		if q.controllers[name] == nil {
+			q.controllers[name] = &controller{name: name}
+		}
+		q.turns = append(q.turns, q.controllers[name])
+	}
+}
+
+// Open lets a controller's keys run, or holds them back.
+func (q *Queue) Open(controller string, open bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if c := q.controllers[controller]; c != nil {
+		c.open = open
+		q.ready.Signal()
+	}
+}
+
+// item returns a key's item, new if need be, or nil if the queue does not take the key.
+func (q *Queue) item(id ID) (*controller, *item) {
+	c := q.controllers[id.Controller]
+	if c == nil || c.retired || q.closed {
+		return nil, nil
+	}
+	it := c.items[id.Key]
+	if it == nil {
+		if c.items == nil {
+			c.items = map[abi.Key]*item{}
+		}
+		it = &item{key: detach(id.Key)}
+		c.items[it.key] = it
+	}
+	it.dropped = false
+	return c, it
+}
+
+// detach copies a key's text, which may point into an object that should be free to go.
+func detach(k abi.Key) abi.Key {
+	text := strings.Clone(k.Namespace + k.Name)
+	k.Namespace, k.Name = text[:len(k.Namespace)], text[len(k.Namespace):]
+	return k
+}
+
+// Add wakes a key. An end replaces an earlier one, and clears the key's backoff.
+func (q *Queue) Add(id ID, cause abi.Cause, end *End) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c, it := q.item(id)
+	if it == nil {
+		return
+	}
+	if end != nil {
+		if it.end == nil || !it.end.Object.Version.After(end.Object.Version) {
+			it.end = end
+		}
+		it.failures, it.reborn = 0, it.running
+	}
+	q.wake(c, it, cause)
+}
+
+func (q *Queue) wake(c *controller, it *item, cause abi.Cause) {
+	cause.Key = detach(cause.Key)
+	it.note(cause)
+	it.woken = true
+	it.urgent = it.urgent || cause.Type != abi.CauseStart && cause.Type != abi.CauseResync
+	q.place(c, it)
+}
+
+// place puts an item where its state says: in a lane, nowhere, or out of the queue.
+func (q *Queue) place(c *controller, it *item) {
+	want := &c.backlog
+	if it.urgent {
+		want = &c.urgent
+	}
+	switch {
+	case it.running:
+	case it.woken && it.timers[timerHold] == nil:
+		if it.lane != want {
+			it.leaveLane()
+			want.push(it)
+			q.ready.Signal()
+		}
+	case !it.woken && !it.delayed() && it.end == nil && it.failures == 0:
+		if delete(c.items, it.key); len(c.items) == 0 {
+			c.items = nil // a map never shrinks
+		}
+	}
+}
+
+// AddAfter wakes a key after a time. Of several, the earliest counts.
+func (q *Queue) AddAfter(id ID, cause abi.Cause, after time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c, it := q.item(id)
+	if it != nil && (it.timers[timerEnqueue] == nil || time.Until(it.timers[timerEnqueue].at) > after) {
+		q.arm(c, it, timerEnqueue, after, cause)
+	}
+}
+
+// arm sets one of an item's timers. With no cause, the timer only ends a hold.
+func (q *Queue) arm(c *controller, it *item, timer int, after time.Duration, cause abi.Cause) {
+	it.stop(timer)
+	a := &alarm{at: time.Now().Add(after)}
+	it.timers[timer] = a
+	a.Timer = time.AfterFunc(after, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if it.timers[timer] != a {
+			return
+		}
+		if it.timers[timer] = nil; cause.Type == "" {
+			q.place(c, it)
+		} else {
+			q.wake(c, it, cause)
+		}
+	})
+}
+
+// WakeAll wakes every key that the queue knows, as a backlog.
+func (q *Queue) WakeAll() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.turns {
+		for _, it := range c.items {
+			if !it.dropped {
+				q.wake(c, it, abi.Cause{Type: abi.CauseStart})
+			}
+		}
+	}
+}
+
+// Keys adds a controller's keys to a map, each with whether it has an end.
+func (q *Queue) Keys(controller string, keys map[abi.Key]bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if c := q.controllers[controller]; c != nil {
+		for key, it := range c.items {
+			keys[key] = it.end != nil
+		}
+	}
+}
+
+// Ended reports whether a key has an end.
+func (q *Queue) Ended(id ID) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	it := q.find(id)
+	return it != nil && it.end != nil
+}
+
+func (q *Queue) find(id ID) *item {
+	if c := q.controllers[id.Controller]; c != nil {
+		return c.items[id.Key]
+	}
+	return nil
+}
+
+// Has reports whether the queue knows a key.
+func (q *Queue) Has(id ID) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.find(id) != nil
+}
+
+// Len is the number of keys that the queue knows.
+func (q *Queue) Len() (n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.turns {
+		n += len(c.items)
+	}
+	return n
+}
+
+// Drop forgets a key with its timers and its end.
+func (q *Queue) Drop(id ID) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if it := q.find(id); it != nil {
+		q.drop(q.controllers[id.Controller], it)
+	}
+}
+
+func (q *Queue) drop(c *controller, it *item) {
+	it.leaveLane()
+	for timer := range it.timers {
+		it.stop(timer)
+	}
+	*it = item{key: it.key, running: it.running, dropped: it.running}
+	q.place(c, it)
+}
+
+// Close drops every key and makes Next return false.
+func (q *Queue) Close() {
+	q.Configure(nil, 0)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed = true; q.pause != nil {
+		q.pause.Stop()
+	}
+	q.ready.Broadcast()
+}
+
+// Depth counts a controller's keys.
+type Depth struct {
+	Queued, Running, Delayed int
+	// Soon counts the delayed keys that are all but due, or that retry within a second.
+	Soon int
+}
+
+// Depth counts a controller's keys.
+func (q *Queue) Depth(controller string) (d Depth) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c := q.controllers[controller]
+	if c == nil {
+		return d
+	}
+	now := time.Now()
+	for _, it := range c.items {
+		switch {
+		case it.running:
+			d.Running++
+		case it.lane != nil:
+			d.Queued++
+		case it.delayed():
+			d.Delayed++
+			horizon := now.Add(50 * time.Millisecond)
+			if it.failures > 0 || it.woken {
+				horizon = now.Add(time.Second)
+			}
+			if slices.ContainsFunc(it.timers[:], func(a *alarm) bool { return a != nil && a.at.Before(horizon) }) {
+				d.Soon++
+			}
+		}
+	}
+	return d
+}
