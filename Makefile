@@ -54,7 +54,7 @@ vet: ## Run go vet for the host and for Wasm, and check what abi and sdk import
 	fi
 
 demo: build ## Show the website example at work on a local control plane
-	@go run ./examples/demo
+	@go run ./host/internal/demo
 
 bench: ## Compare Davit with controller-runtime
 	go run ./cmd/davit-bench

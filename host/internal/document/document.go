@@ -26,7 +26,9 @@ const (
 // Document is one object of a file.
 type Document struct {
 	File string
-	root *yaml.Node
+	// NoLines keeps line numbers out of errors, for a document that nobody sees as a file.
+	NoLines bool
+	root    *yaml.Node
 }
 
 // ReadFile reads a file of at most limit bytes.
@@ -87,10 +89,10 @@ func Parse(file string, data []byte) ([]Document, error) {
 		} else if err != nil {
 			return nil, syntaxError(file, err)
 		}
-		doc := Document{file, node.Content[0]}
+		doc := Document{File: file, root: node.Content[0]}
 		if items := child(doc.root, "items"); items != nil && strings.HasSuffix(doc.Text("kind"), "List") {
 			for _, item := range items.Content {
-				docs = append(docs, Document{file, resolve(item)})
+				docs = append(docs, Document{File: file, root: resolve(item)})
 			}
 		} else if !isNull(doc.root) {
 			docs = append(docs, doc)
@@ -157,6 +159,9 @@ func (d Document) Errorf(field, format string, args ...any) error {
 func (d Document) errorAt(line int, field, problem string) error {
 	if field != "" {
 		problem = field + ": " + problem
+	}
+	if d.NoLines {
+		return fmt.Errorf("%s: %s", d.File, problem)
 	}
 	return fmt.Errorf("%s:%d: %s", d.File, line, problem)
 }

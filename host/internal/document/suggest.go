@@ -10,16 +10,21 @@ import (
 
 var separators = strings.NewReplacer("-", "", "_", "")
 
-// Suggest says what to write in place of a word that is not among the known ones.
-func Suggest(word string, known []string) string {
+// Nearest returns the known word of which word is probably a misspelling.
+func Nearest(word string, known []string) (best string, ok bool) {
 	fold := func(s string) string { return separators.Replace(strings.ToLower(s[:min(len(s), 100)])) }
-	best, least := "", min(3, 1+len(word)/2)
+	least := min(3, 1+len(word)/2)
 	for _, candidate := range known {
 		if distance := levenshtein.ComputeDistance(fold(word), fold(candidate)); distance < least {
 			best, least = candidate, distance
 		}
 	}
-	if best != "" {
+	return best, best != ""
+}
+
+// Suggest says what to write in place of a word that is not among the known ones.
+func Suggest(word string, known []string) string {
+	if best, ok := Nearest(word, known); ok {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
 	return "use one of " + strings.Join(known, ", ")

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/davit-run/davit/host"
+)
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check [FOLDER]",
+		Short: "Load a plugin with no cluster, and report what it watches",
+		Long: `Read the manifest, compile the module and run davit_init, then report the plugin's size,
+controllers and watches. The folder defaults to the current one.
+
+The exit status is 1 if the plugin does not load, or if its permissions do not cover a watch.`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	format := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		reports, problem := host.Check(cmd.Context(), append(args, ".")[0])
+		if len(reports) == 0 {
+			return problem
+		}
+		return errors.Join(problem, output(cmd, *format, reports, func(t *table) {
+			for _, report := range reports {
+				fmt.Fprintln(t, report)
+			}
+			if problem == nil {
+				fmt.Fprintln(t, "No problems found.")
+			}
+		}))
+	}
+	return cmd
+}

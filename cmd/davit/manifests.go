@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/davit-run/davit/host"
+)
+
+func manifestsCommand() *cobra.Command {
+	var opts host.ManifestOptions
+	cmd := &cobra.Command{
+		Use:   "manifests [FOLDER | IMAGE]",
+		Short: "Print the YAML that installs the host, or a plugin",
+		Long: `With no argument, print the Plugin CRD, a service account, its RBAC and a Deployment of two hosts.
+
+With a plugin's folder or image, print its CRDs, the RBAC that the host needs for it, and its Plugin
+resource. Read the RBAC before you apply it. A Plugin resource needs an image, so for a folder it is
+printed only with --image.`,
+		Example: `  davit manifests --image registry.example.com/davit:v1 | kubectl apply -f -
+  davit manifests registry.example.com/plugins/janitor:v1 | kubectl apply -f -`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				opts.Plugin = args[0]
+			}
+			yaml, notes, err := host.Manifests(cmd.Context(), opts)
+			if err != nil {
+				return err
+			}
+			for _, note := range notes {
+				fmt.Fprintln(cmd.ErrOrStderr(), "note:", note)
+			}
+			_, err = fmt.Fprint(cmd.OutOrStdout(), yaml)
+			return err
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&opts.Name, "name", "davit", "name of the host's Deployment, service account and Lease")
+	f.StringVarP(&opts.Namespace, "namespace", "n", "davit-system", "namespace of the host")
+	f.StringVar(&opts.Image, "image", "", "the host's container image or, with a folder, the image that the plugin was pushed to")
+	f.StringVar(&opts.PluginSelector, "plugin-selector", "", "give the host only the Plugins whose labels match")
+	f.StringSliceVar(&opts.PullSecrets, "pull-secret", nil, "[NAMESPACE/]NAME of a Secret with which the host pulls the plugin")
+	return cmd
+}

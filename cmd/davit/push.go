@@ -1,0 +1,32 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/davit-run/davit/host"
+)
+
+func pushCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "push [FOLDER] IMAGE",
+		Short: "Publish a plugin as an OCI artifact",
+		Long: `Publish a plugin's module, manifest and CRDs, and print the image with its digest. The folder
+defaults to the current one. The manifest's config is published too, so keep secrets in configFrom.
+
+Logins come from "docker login". A registry on loopback is spoken to without TLS.`,
+		Example: "  davit push bin/plugins/janitor registry.example.com/plugins/janitor:v1",
+		Args:    cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				args = []string{".", args[0]}
+			}
+			pinned, err := host.Push(cmd.Context(), args[0], args[1])
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), pinned)
+			}
+			return err
+		},
+	}
+}

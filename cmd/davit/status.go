@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/davit-run/davit/host"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show a host's plugins, controllers, watches, queues and last errors",
+		Args:  cobra.NoArgs,
+	}
+	addr, format := addAdminFlag(cmd), addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		status, err := askHost[host.Status](cmd.Context(), *addr, "/status")
+		if err != nil {
+			return err
+		}
+		return output(cmd, *format, status, func(t *table) { printStatus(t, status) })
+	}
+	return cmd
+}
+
+func printStatus(t *table, s host.Status) {
+	role, readiness := s.Leadership, "not ready"
+	if s.Ready {
+		readiness = "ready"
+	}
+	if role.Role == "leader" {
+		t.row(fmt.Sprintf("Host %s is %s and leads, in term %d.", role.Identity, readiness, role.Term))
+	} else {
+		t.row(fmt.Sprintf("Host %s is %s and a standby. The lease is held by %s.", role.Identity, readiness, cmp.Or(role.Holder, "nobody")))
+	}
+	for _, problem := range append(s.Errors, role.LastError) {
+		if problem != "" {
+			t.row("Error: " + problem)
+		}
+	}
+	if len(s.Plugins) == 0 {
+		t.header("It has no plugins.")
+	} else {
+		printPlugins(t, s.Plugins)
+	}
+	if len(s.Stores) > 0 {
+		t.header("STORE", "SCOPE", "STATE", "USERS", "OBJECTS", "KIB", "LAST ERROR")
+	}
+	for _, st := range s.Stores {
+		scope := strings.Join(strings.Fields(st.Namespace+" "+st.LabelSelector+" "+st.FieldSelector), " ")
+		t.row(st.APIVersion+" "+st.Resource, cmp.Or(scope, "all"), string(st.State), strconv.Itoa(len(st.Users)),
+			strconv.Itoa(st.Objects), strconv.Itoa((st.Bytes+1023)/1024), lastError(st.LastError, st.LastFailed))
+	}
+	for _, r := range s.Removed {
+		t.header(fmt.Sprintf("The removed plugin %s left its finalizers on %d objects. To take them off: %s", r.Plugin, r.Count, r.Command()))
+		for _, o := range r.Objects[:min(len(r.Objects), 10)] {
+			t.row("  " + o.String())
+		}
+		if r.Error != "" {
+			t.row("  There may be more: " + r.Error)
+		}
+	}
+}
+
+func printPlugins(t *table, plugins []host.PluginStatus) {
+	t.header("PLUGIN", "STATE", "DIGEST", "LOADED", "SOURCE", "MESSAGE")
+	var controllers, watches [][]string
+	for _, p := range plugins {
+		digest := strings.TrimPrefix(p.Digest, "sha256:")
+		t.row(p.Name, string(p.State), digest[:min(len(digest), 12)], ago(p.Loaded), p.Source, firstLine(p.Message))
+		for _, c := range p.Controllers {
+			controllers = append(controllers, []string{
+				p.Name + "/" + c.Name, strconv.FormatBool(c.Ready), strconv.Itoa(c.Queued), strconv.Itoa(c.Running), strconv.Itoa(c.Delayed),
+				strconv.FormatUint(c.Reconciles, 10), strconv.FormatUint(c.Failures, 10), lastError(c.LastError, c.LastFailed),
+			})
+		}
+		for i, w := range append(p.Watches, p.Pending...) {
+			state := string(w.State)
+			if i >= len(p.Watches) {
+				state += " (next version)"
+			}
+			watches = append(watches, []string{p.Name + "/" + w.Controller + "/" + w.Name, w.APIVersion + " " + w.Kind, state, w.Message})
+		}
+	}
+	t.section(controllers, "CONTROLLER", "READY", "QUEUED", "RUNNING", "DELAYED", "RECONCILES", "FAILURES", "LAST ERROR")
+	t.section(watches, "WATCH", "KIND", "STATE", "MESSAGE")
+}
+
+func lastError(message string, at time.Time) string {
+	if message == "" || at.IsZero() {
+		return firstLine(message)
+	}
+	return ago(at) + ": " + firstLine(message)
+}
+
+func ago(at time.Time) string {
+	if at.IsZero() {
+		return ""
+	}
+	return duration.HumanDuration(max(0, time.Since(at))) + " ago"
+}

@@ -1,0 +1,104 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// loadCluster finds credentials as kubectl does, and returns them with their namespace.
+func loadCluster(kubeconfig, context string) (config *rest.Config, namespace string, err error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
+	if config, err = loader.ClientConfig(); err == nil {
+		namespace, _, err = loader.Namespace()
+	}
+	switch {
+	case clientcmd.IsEmptyConfig(err):
+		return nil, "", errors.New("no cluster is configured: pass --kubeconfig, set KUBECONFIG, or run in a Pod; davit dev starts a local cluster")
+	case err != nil:
+		return nil, "", fmt.Errorf("reading the kubeconfig: %w; correct it, or name another with --kubeconfig or --context", err)
+	}
+	return config, namespace, nil
+}
+
+// contact waits for the API server's first answer, so that an unreachable cluster gives one message
+// and not one for each watch. Later outages are reported by the watches and the lease.
+type contact struct {
+	client  *discovery.DiscoveryClient
+	server  string
+	made    chan struct{}
+	problem atomic.Pointer[error]
+}
+
+func newContact(config *rest.Config) (*contact, error) {
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("preparing a client for %s: %w; correct the kubeconfig", config.Host, err)
+	}
+	return &contact{client: client, server: config.Host, made: make(chan struct{})}, nil
+}
+
+// await reports whether contact was made before ctx ended.
+func (c *contact) await(ctx context.Context, log *slog.Logger) bool {
+	var logged time.Time
+	for delay := 100 * time.Millisecond; ; delay = min(2*delay, 2*time.Second) {
+		err := c.try(ctx)
+		if ctx.Err() != nil {
+			return false
+		}
+		if err == nil {
+			log.Info("connected to the API server", "server", c.server)
+			close(c.made)
+			return true
+		}
+		if c.problem.Store(&err); time.Since(logged) > 5*time.Minute {
+			log.Error("waiting for the cluster, and will keep trying", "error", err)
+			logged = time.Now()
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(delay):
+		}
+	}
+}
+
+func (c *contact) try(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	err := c.client.RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	if cause, ok := errors.AsType[*url.Error](err); ok {
+		err = cause.Err
+	}
+	switch {
+	case err == nil, apierrors.IsForbidden(err):
+		return nil
+	case apierrors.IsUnauthorized(err):
+		return fmt.Errorf("the API server at %s refuses the host's credentials; renew those in the kubeconfig", c.server)
+	}
+	return fmt.Errorf("cannot reach the API server at %s: %w; check that the cluster is up, and the server and certificate in the kubeconfig", c.server, err)
+}
+
+// err is nil once contact has been made.
+func (c *contact) err() error {
+	select {
+	case <-c.made:
+		return nil
+	default:
+	}
+	if problem := c.problem.Load(); problem != nil {
+		return *problem
+	}
+	return fmt.Errorf("connecting to the API server at %s", c.server)
+}

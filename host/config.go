@@ -1,0 +1,136 @@
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/davit-run/davit/host/internal/leader"
+)
+
+// Config holds a host's settings. Start from DefaultConfig or LoadConfig. The json tags are the keys of
+// the configuration file; docs/configuration.md has their flags and variables.
+type Config struct {
+	// Kubeconfig is a path. If empty, $KUBECONFIG, ~/.kube/config and the Pod's account are tried in turn.
+	Kubeconfig string `json:"kubeconfig"`
+	// Context is the kubeconfig's context. If empty, it is the current one.
+	Context string `json:"context"`
+
+	// PluginDir is searched in depth for manifests, and followed as it changes. It may be empty.
+	PluginDir string `json:"pluginDir"`
+	// PluginResources runs the cluster's Plugin resources.
+	PluginResources bool `json:"pluginResources"`
+	// PluginSelector is a label selector for the plugins to run, from either source.
+	PluginSelector string `json:"pluginSelector"`
+
+	// AdminAddr is where Run serves Handler. If empty, it is not served.
+	AdminAddr string `json:"adminAddr"`
+	// Pprof adds /debug/pprof/ to Handler.
+	Pprof bool `json:"pprof"`
+
+	// CacheDir holds compiled code and pulled images, so only the host's user may be able to write to
+	// it. Hosts may share one. If empty, a temporary folder is used.
+	CacheDir string `json:"cacheDir"`
+	// ImageCacheMiB limits the pulled images in CacheDir.
+	ImageCacheMiB int `json:"imageCacheMiB"`
+
+	// LeaderElect makes the host reconcile only while it holds the Lease.
+	LeaderElect bool `json:"leaderElect"`
+	// LeaseDuration is how long a standby waits for a silent leader.
+	LeaseDuration time.Duration `json:"leaseDuration"`
+	// LeaseName names the Lease.
+	LeaseName string `json:"leaseName"`
+	// LeaseNamespace, if empty, is the kubeconfig's or the Pod's.
+	LeaseNamespace string `json:"leaseNamespace"`
+
+	// MaxStores is the most stores that one plugin's watches may use.
+	MaxStores int `json:"maxStores"`
+	// WatchTimeout is the longest that one watch connection is used.
+	WatchTimeout time.Duration `json:"watchTimeout"`
+	// StreamingLists fills stores through watches where the API server can do so.
+	StreamingLists bool `json:"streamingLists"`
+	// IdleTimeout is how long a plugin's code stays in memory with nothing to do. Zero means for ever.
+	IdleTimeout time.Duration `json:"idleTimeout"`
+	// ShutdownGrace is how long running reconciles may take to finish on shutdown.
+	ShutdownGrace time.Duration `json:"shutdownGrace"`
+
+	// LogLevel is debug, info, warn or error.
+	LogLevel string `json:"logLevel"`
+	// LogFormat is text or json.
+	LogFormat string `json:"logFormat"`
+
+	ignored string // the DAVIT_ variables that LoadConfig did not know
+}
+
+// DefaultConfig returns the settings of "davit run" with no flags.
+func DefaultConfig() Config {
+	c := Config{
+		PluginResources: true,
+		AdminAddr:       "127.0.0.1:8080",
+		ImageCacheMiB:   512,
+		LeaderElect:     true,
+		LeaseDuration:   15 * time.Second,
+		LeaseName:       "davit",
+		MaxStores:       100,
+		WatchTimeout:    2 * time.Minute,
+		StreamingLists:  true,
+		IdleTimeout:     time.Minute,
+		ShutdownGrace:   10 * time.Second,
+		LogLevel:        "info",
+		LogFormat:       "text",
+	}
+	if dir, err := os.UserCacheDir(); err == nil {
+		c.CacheDir = filepath.Join(dir, "davit")
+	}
+	return c
+}
+
+// NewLogger returns a logger with the config's level and format, such as New uses by default.
+func (c Config) NewLogger(w io.Writer) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(c.LogLevel)) // New reports a bad one
+	options := &slog.HandlerOptions{Level: level}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(w, options))
+	}
+	return slog.New(slog.NewTextHandler(w, options))
+}
+
+// settingError is a value that a setting cannot have.
+type settingError struct{ key, problem string }
+
+func (e *settingError) Error() string { return e.key + ": " + e.problem }
+
+func (c Config) validate() *settingError {
+	need := func(ok bool, key, problem string) *settingError {
+		if ok {
+			return nil
+		}
+		return &settingError{key, problem}
+	}
+	const name = "must be a name of lower-case letters, digits and '-'"
+	_, selectorErr := labels.Parse(c.PluginSelector)
+	_, _, addrErr := net.SplitHostPort(c.AdminAddr)
+	return cmp.Or(
+		need(selectorErr == nil, "pluginSelector", fmt.Sprintf("must be a label selector such as shard=a: %v", selectorErr)),
+		need(c.AdminAddr == "" || addrErr == nil, "adminAddr", "must be HOST:PORT or :PORT, such as :8080, or empty to turn it off"),
+		need(c.ImageCacheMiB >= 0, "imageCacheMiB", "must be 0 or more"),
+		need(c.LeaseDuration >= leader.MinDuration, "leaseDuration", "must be at least "+leader.MinDuration.String()),
+		need(len(validation.IsDNS1123Subdomain(c.LeaseName)) == 0, "leaseName", name),
+		need(c.LeaseNamespace == "" || len(validation.IsDNS1123Label(c.LeaseNamespace)) == 0, "leaseNamespace", name),
+		need(c.MaxStores >= 1, "maxStores", "must be at least 1"),
+		need(c.WatchTimeout >= time.Second, "watchTimeout", "must be at least 1s"),
+		need(c.IdleTimeout >= 0, "idleTimeout", "must be positive, or 0 to keep idle plugins in memory"),
+		need(c.ShutdownGrace > 0, "shutdownGrace", "must be positive, such as 10s"),
+		need(new(slog.Level).UnmarshalText([]byte(c.LogLevel)) == nil, "logLevel", "must be debug, info, warn or error"),
+		need(c.LogFormat == "text" || c.LogFormat == "json", "logFormat", "must be text or json"),
+	)
+}

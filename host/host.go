@@ -1,0 +1,214 @@
+// Package host runs Kubernetes controllers that are Wasm plugins. It is what the davit command is made of.
+//
+// A Host owns the watches, caches, queues, permissions and leadership of all its plugins. It finds them
+// in a folder and in Plugin resources, and loads, replaces and removes them while it runs.
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/host/internal/admin"
+	"github.com/davit-run/davit/host/internal/engine"
+	"github.com/davit-run/davit/host/internal/leader"
+	"github.com/davit-run/davit/host/internal/oci"
+	"github.com/davit-run/davit/host/internal/runner"
+	"github.com/davit-run/davit/host/internal/supervisor"
+)
+
+// Host runs plugins against one cluster. Its methods are safe for concurrent use.
+type Host struct {
+	config     Config
+	log        *slog.Logger
+	native     map[string]Guest
+	contact    *contact
+	engine     *engine.Engine
+	runner     *runner.Runner
+	elector    *leader.Elector
+	supervisor *supervisor.Supervisor
+	handler    http.Handler
+
+	ran       atomic.Bool
+	readiness readiness
+}
+
+// New checks config and prepares a host. It sends no request. Call Run, which also releases the host.
+func New(config Config, opts ...Option) (*Host, error) {
+	if bad := config.validate(); bad != nil {
+		return nil, fmt.Errorf("configuration: %w", bad)
+	}
+	if config.PluginDir != "" {
+		if _, err := os.Stat(config.PluginDir); err != nil {
+			return nil, fmt.Errorf("opening the plugin folder: %w; create it, or correct --plugin-dir", err)
+		}
+	}
+	o := options{log: config.NewLogger(os.Stderr), native: map[string]Guest{}}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	if config.ignored != "" {
+		o.log.Warn("ignoring variables that are not settings", "names", config.ignored)
+	}
+	namespace := "default"
+	if o.rest == nil {
+		var err error
+		if o.rest, namespace, err = loadCluster(config.Kubeconfig, config.Context); err != nil {
+			return nil, err
+		}
+	}
+	config.LeaseNamespace = cmp.Or(config.LeaseNamespace, namespace)
+	cluster := rest.CopyConfig(o.rest)
+	cluster.QPS, cluster.UserAgent = cmp.Or(cluster.QPS, -1), cmp.Or(cluster.UserAgent, "davit")
+
+	h := &Host{config: config, log: o.log, native: o.native}
+	if err := h.assemble(cluster); err != nil {
+		h.close()
+		return nil, err
+	}
+	return h, nil
+}
+
+func (h *Host) assemble(cluster *rest.Config) (err error) {
+	c := h.config
+	metrics := prometheus.NewRegistry()
+	if h.contact, err = newContact(cluster); err != nil {
+		return err
+	}
+	if h.elector, err = leader.New(leader.Options{
+		REST: cluster, Elect: c.LeaderElect, Namespace: c.LeaseNamespace, Name: c.LeaseName, Duration: c.LeaseDuration,
+		Log: h.log, Metrics: metrics,
+	}); err != nil {
+		return err
+	}
+	if h.engine, err = engine.New(engine.Options{CacheDir: c.CacheDir, IdleTimeout: c.IdleTimeout, Log: h.log}); err != nil {
+		return err
+	}
+	if h.runner, err = runner.New(runner.Options{
+		REST: cluster, Log: h.log, Metrics: metrics,
+		MaxStores: c.MaxStores, WatchTimeout: c.WatchTimeout, StreamingLists: c.StreamingLists, ShutdownGrace: c.ShutdownGrace,
+	}); err != nil {
+		return err
+	}
+	var images *oci.Cache
+	if c.CacheDir != "" {
+		images = &oci.Cache{Dir: filepath.Join(c.CacheDir, "images"), MaxBytes: int64(c.ImageCacheMiB) << 20, Log: h.log}
+	}
+	selector, _ := labels.Parse(c.PluginSelector) // it has been validated
+	if h.supervisor, err = supervisor.New(supervisor.Options{
+		REST: cluster, Log: h.log, Engine: h.engine, Runner: h.runner, Images: images, Connected: h.contact.made,
+		Folder: c.PluginDir, Resources: c.PluginResources, Selector: selector, Native: h.native,
+	}); err != nil {
+		return err
+	}
+	metrics.MustRegister(h.supervisor, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Metrics: metrics, Pprof: c.Pprof})
+	return nil
+}
+
+// Run runs the host until ctx ends, and returns nil once its work has stopped and the lease is released.
+// It outlasts bad plugins, lost leases and an unreachable cluster. It may be called once.
+func (h *Host) Run(ctx context.Context) error {
+	if h.ran.Swap(true) {
+		return errors.New("this host has already run; make another with New")
+	}
+	defer h.close()
+	stopAdmin, err := h.serveAdmin(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopAdmin()
+
+	h.engine.KeepWarm(h.config.LeaderElect)
+	var parts sync.WaitGroup
+	parts.Go(func() { h.supervisor.Run(ctx) })
+	parts.Go(func() {
+		if h.contact.await(ctx, h.log) {
+			h.readiness.begin()
+			h.elector.Run(ctx, h.lead)
+		}
+	})
+	<-ctx.Done()
+	h.readiness.end()
+	h.log.Info("shutting down")
+	parts.Wait()
+	return nil
+}
+
+// lead does the work of one term. Outside a term no plugin is unloaded as idle, so that a takeover is quick.
+func (h *Host) lead(term *leader.Term) (settled bool) {
+	h.engine.KeepWarm(false)
+	defer h.engine.KeepWarm(true)
+	var reporter sync.WaitGroup
+	defer reporter.Wait()
+	reporter.Go(func() { h.supervisor.Report(term) })
+	return h.runner.Lead(term)
+}
+
+func (h *Host) serveAdmin(ctx context.Context) (stop func(), err error) {
+	if h.config.AdminAddr == "" {
+		return func() {}, nil
+	}
+	listener, err := new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", h.config.AdminAddr)
+	if err != nil {
+		return nil, fmt.Errorf("opening the admin address: %w; choose another with --admin-addr", err)
+	}
+	server := &http.Server{
+		Handler: h.handler, ErrorLog: slog.NewLogLogger(h.log.Handler(), slog.LevelWarn),
+		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+	}
+	h.log.Info("serving health, metrics and status", "address", listener.Addr().String())
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			h.log.Error("the admin address is no longer served", "error", err)
+		}
+	})
+	return func() {
+		_ = server.Close()
+		serving.Wait()
+	}, nil
+}
+
+func (h *Host) close() {
+	if h.runner != nil {
+		h.runner.Close()
+	}
+	if h.engine != nil {
+		h.engine.Close()
+	}
+	for _, guest := range h.native {
+		guest.Close()
+	}
+}
+
+// Handler serves /healthz, /readyz, /metrics, /status and /status/reconciles. All are read-only.
+func (h *Host) Handler() http.Handler { return h.handler }
+
+// WaitIdle is for tests. It waits until the plugin folder, as it is now, has been loaded, and then until
+// the host leads, its stores have caught up with the API server, and no key is queued, running or about
+// to retry. It does not wait for the stores of the lagging resources, which are plural names. It fails
+// with the reason if a plugin cannot be loaded.
+func (h *Host) WaitIdle(ctx context.Context, lagging ...string) error {
+	if err := h.supervisor.WaitLoaded(ctx); err != nil {
+		if ctx.Err() != nil {
+			return errors.Join(err, h.contact.err())
+		}
+		return err
+	}
+	return h.runner.WaitIdle(ctx, lagging...)
+}

@@ -1,0 +1,134 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+const (
+	// pollInterval catches what notifications miss, as on network file systems.
+	pollInterval = 2 * time.Second
+	// settleTime is how long a change must stand before it is acted on.
+	settleTime = 40 * time.Millisecond
+	// removalTime is longer, since editors and build scripts remove a file just before they write it.
+	removalTime = 500 * time.Millisecond
+	// maxSettles keeps one file that changes for ever from holding up the others.
+	maxSettles = 10
+)
+
+// Folder follows the manifests and modules in a folder.
+type Folder struct {
+	scanner scanner
+	log     *slog.Logger
+	syncs   chan chan struct{}
+}
+
+// NewFolder returns a source for the manifests under dir whose labels match selector.
+func NewFolder(dir string, selector labels.Selector, log *slog.Logger) *Folder {
+	return &Folder{scanner: scanner{root: dir, selector: selector}, log: log, syncs: make(chan chan struct{})}
+}
+
+// Sync returns once Run has published the folder as it is now.
+func (f *Folder) Sync(ctx context.Context) error {
+	done := make(chan struct{})
+	for syncs := f.syncs; ; syncs = nil {
+		select {
+		case syncs <- done:
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for %s to be read: %w", f.scanner.root, ctx.Err())
+		}
+	}
+}
+
+// Run publishes the folder's claims at once and after each change, until ctx ends.
+func (f *Folder) Run(ctx context.Context, publish func(Snapshot)) {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		f.log.Warn("changes to the plugin folder will be noticed only by polling", "every", pollInterval, "error", err)
+		watcher = &fsnotify.Watcher{} // its channels are nil
+	} else {
+		defer watcher.Close()
+	}
+	scan := func(known []Claim) Snapshot {
+		snapshot, dirs := f.scanner.scan(known)
+		if err == nil {
+			watchOnly(watcher, dirs)
+		}
+		return snapshot
+	}
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+
+	published := scan(nil)
+	publish(published)
+	for {
+		var synced chan struct{}
+		select {
+		case <-ctx.Done():
+			return
+		case synced = <-f.syncs:
+		case <-poll.C:
+		case <-watcher.Errors:
+		case <-watcher.Events:
+			discard(ctx, watcher, settleTime)
+		}
+		// Two scans in a row must agree, or the manifest of one version could meet the module of the next.
+		next := scan(published.Claims)
+		for settles := 0; !sameSnapshot(next, published); settles++ {
+			discard(ctx, watcher, timeToSettle(published, next))
+			earlier := next
+			if next = scan(published.Claims); sameSnapshot(next, earlier) || settles == maxSettles {
+				published = next
+				publish(published)
+			}
+		}
+		if synced != nil {
+			close(synced)
+		}
+	}
+}
+
+func watchOnly(watcher *fsnotify.Watcher, dirs map[string]bool) {
+	for _, dir := range watcher.WatchList() {
+		if !dirs[dir] {
+			_ = watcher.Remove(dir)
+		}
+	}
+	for dir := range dirs {
+		_ = watcher.Add(dir) // polling covers a folder that cannot be watched
+	}
+}
+
+// discard drops notifications for a time.
+func discard(ctx context.Context, watcher *fsnotify.Watcher, d time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	for {
+		select {
+		case <-watcher.Events:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func timeToSettle(published, next Snapshot) time.Duration {
+	for _, old := range published.Claims {
+		if !slices.ContainsFunc(next.Claims, func(c Claim) bool { return c.Name == old.Name }) {
+			return removalTime
+		}
+	}
+	return settleTime
+}
+
+func sameSnapshot(a, b Snapshot) bool {
+	return fmt.Sprint(a.Err) == fmt.Sprint(b.Err) && slices.EqualFunc(a.Claims, b.Claims, Claim.Same)
+}

@@ -1,0 +1,39 @@
+package host
+
+import (
+	"log/slog"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/host/internal/engine"
+)
+
+// Guest is the code of a plugin: it takes and returns the JSON messages of package abi, and is safe for
+// concurrent use. An error from Reconcile counts as a trap.
+type Guest = engine.Guest
+
+// Call serves a guest's davit_call: it takes an abi.Call and returns an abi.Reply, both as JSON.
+type Call = engine.Call
+
+// Option changes how New builds a Host.
+type Option func(*options)
+
+type options struct {
+	rest   *rest.Config
+	log    *slog.Logger
+	native map[string]Guest
+}
+
+// WithRESTConfig connects with config, in place of Config.Kubeconfig. The Lease's namespace then
+// defaults to "default".
+func WithRESTConfig(config *rest.Config) Option { return func(o *options) { o.rest = config } }
+
+// WithLogger logs to log, in place of standard error. client-go's own messages go to klog.
+func WithLogger(log *slog.Logger) Option { return func(o *options) { o.log = log } }
+
+// WithNative runs guest in place of the module of the named plugin, which then need not exist. This is
+// for debuggers and coverage: the manifest's permissions apply, but there is no sandbox. Init is called
+// for each version of the plugin, and Close when Run returns.
+func WithNative(plugin string, guest Guest) Option {
+	return func(o *options) { o.native[plugin] = guest }
+}

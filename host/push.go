@@ -1,0 +1,13 @@
+package host
+
+import (
+	"context"
+
+	"github.com/davit-run/davit/host/internal/install"
+)
+
+// Push publishes the plugin in a folder or manifest file as an OCI artifact, with its manifest and CRDs.
+// It uses the logins of "docker login", and returns image with its digest added.
+func Push(ctx context.Context, path, image string) (pinned string, err error) {
+	return install.Push(ctx, path, image, DefaultConfig().CacheDir)
+}

@@ -1,0 +1,36 @@
+package host
+
+import (
+	"context"
+
+	"github.com/davit-run/davit/host/internal/leftover"
+)
+
+// ReleaseOptions says which finalizers Release removes. Set Plugin, Finalizers or both.
+type ReleaseOptions struct {
+	// Kubeconfig and Context are as in Config.
+	Kubeconfig, Context string
+	// Plugin is a plugin's folder, manifest file or image, or the name of a Plugin resource. The search
+	// is for its finalizers, in what it was permitted to write.
+	Plugin string
+	// Finalizers are searched for in the whole cluster or, with Plugin, narrow its finalizers.
+	Finalizers []string
+	// DryRun only finds the objects.
+	DryRun bool
+	// Force goes on even though a Plugin resource that is not suspended lists one of the finalizers.
+	Force bool
+}
+
+// Release removes a plugin's finalizers, and no others, from the objects that carry them. The clean-up
+// that they stood for does not happen. It returns the objects that it released, even with an error.
+func Release(ctx context.Context, opts ReleaseOptions) ([]Leftover, error) {
+	config, _, err := loadCluster(opts.Kubeconfig, opts.Context)
+	if err != nil {
+		return nil, err
+	}
+	client, err := leftover.NewClient(config)
+	if err != nil {
+		return nil, err
+	}
+	return client.Run(ctx, leftover.Request{Plugin: opts.Plugin, Finalizers: opts.Finalizers, DryRun: opts.DryRun, Force: opts.Force})
+}

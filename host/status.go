@@ -1,0 +1,77 @@
+package host
+
+import (
+	"github.com/davit-run/davit/host/internal/leader"
+	"github.com/davit-run/davit/host/internal/leftover"
+	"github.com/davit-run/davit/host/internal/status"
+	"github.com/davit-run/davit/host/internal/supervisor"
+)
+
+// Status is the document that /status serves. It holds no object bodies and no config.
+type Status struct {
+	// Ready is what /readyz answers.
+	Ready      bool       `json:"ready"`
+	Leadership Leadership `json:"leadership"`
+	// Errors says why the cluster, the plugin folder or the Plugin resources cannot be read.
+	Errors []string `json:"errors,omitempty"`
+	// Plugins has an entry for each manifest, by name. Of two with one name, its owner comes first.
+	Plugins []PluginStatus `json:"plugins"`
+	Stores  []StoreStatus  `json:"stores"`
+	// Removed lists the removed plugins whose finalizers are still on objects.
+	Removed []RemovedPlugin `json:"removed,omitempty"`
+}
+
+// The parts of Status and History. docs/operations.md describes their fields.
+type (
+	// Leadership is the host's role and term.
+	Leadership = leader.Status
+	// PluginStatus describes a manifest, and the version of it that runs.
+	PluginStatus = supervisor.Plugin
+	// PluginState sums up a plugin in a word.
+	PluginState = supervisor.State
+	// ControllerStatus describes one queue of a plugin.
+	ControllerStatus = status.Controller
+	// WatchStatus describes one watch of a plugin.
+	WatchStatus = status.Watch
+	// StoreStatus describes one API watch and its objects.
+	StoreStatus = status.Store
+	// RemovedPlugin lists the objects that carry a removed plugin's finalizers.
+	RemovedPlugin = supervisor.Removal
+	// Leftover is such an object.
+	Leftover = leftover.Object
+	// Reconcile is the record of one reconcile.
+	Reconcile = status.Reconcile
+)
+
+// The states of a plugin. While it is loading, waiting or failed, an older version may still run.
+const (
+	PluginLoading   = supervisor.Loading   // it is being fetched, compiled or synced
+	PluginWaiting   = supervisor.Waiting   // for a Secret or a required watch; it goes on by itself
+	PluginRunning   = supervisor.Running   // the declared version runs
+	PluginDegraded  = supervisor.Degraded  // it runs, and its reconciles keep failing
+	PluginFailed    = supervisor.Failed    // the declared version cannot be loaded
+	PluginSuspended = supervisor.Suspended // by its manifest
+	PluginConflict  = supervisor.Conflict  // another manifest has the name
+)
+
+// Status returns the host's state at this moment.
+func (h *Host) Status() Status {
+	s := Status{
+		Ready:      h.ready() == nil,
+		Leadership: h.elector.Status(),
+		Errors:     h.supervisor.SourceErrors(),
+		Plugins:    h.supervisor.Plugins(),
+		Stores:     append([]StoreStatus{}, h.runner.Stores()...),
+		Removed:    h.supervisor.Removals(),
+	}
+	if err := h.contact.err(); err != nil {
+		s.Errors = append(s.Errors, err.Error())
+	}
+	return s
+}
+
+// History returns recent reconciles, oldest first. kind may be in any case, and an empty argument
+// matches every key.
+func (h *Host) History(kind, namespace, name string) []Reconcile {
+	return h.runner.History(kind, namespace, name)
+}
