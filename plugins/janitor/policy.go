@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"hash/fnv"
 	"slices"
 	"strings"
 	"time"
@@ -72,7 +70,7 @@ func reconcilePolicy(ctx context.Context, p *policy) (sdk.Result, error) {
 	var states []resourceState
 	var behind []string
 	for _, r := range p.Spec.Resources {
-		watch, err := sdk.Kind[object](r.APIVersion, r.Kind).Watch(ctx, r.watchName(), sdk.WakeSelf(),
+		watch, err := sdk.Kind[object](r.APIVersion, r.Kind).Watch(ctx, r.APIVersion+"/"+r.Kind, sdk.WakeSelf(),
 			sdk.InController(objectsController), sdk.MetadataOnly(), sdk.InNamespaces(p.Spec.Namespaces...),
 			sdk.LabelSelector(labels), sdk.Changes(sdk.Path("metadata", "annotations", ttlAnnotation), "metadata.labels"))
 		state := resourceState{r, waiting, string(watch.Reason), watch.Message}
@@ -101,13 +99,6 @@ func reconcilePolicy(ctx context.Context, p *policy) (sdk.Result, error) {
 		p.Status.SetCondition("Ready", true, watching, "Every kind is watched")
 	}
 	return result, nil
-}
-
-// watchName is stable when the list is reordered, and valid whatever the policy holds.
-func (r resource) watchName() string {
-	h := fnv.New64a()
-	fmt.Fprintf(h, "%q%q", r.APIVersion, r.Kind)
-	return fmt.Sprintf("kind-%x", h.Sum64())
 }
 
 // covers reports whether the policy applies to an object now. Having been woken by its watch proves

@@ -75,14 +75,19 @@ func Open(t reflect.Type) bool {
 	return t != nil && (t.Kind() == reflect.Struct || t.Kind() == reflect.Map) && !opaque(t)
 }
 
-// Paths returns paths that cover all that t can hold, or nil if it can hold anything. Structs of
-// type whole get one path.
-func Paths(t, whole reflect.Type) ([]string, error) {
+// Paths returns paths that cover all that t can hold, or nil if it can hold anything. meta is the
+// type of metadata, which gets one path.
+func Paths(t, meta reflect.Type) ([]string, error) {
 	if t.Kind() != reflect.Struct || opaque(t) {
 		return nil, nil
 	}
+	for f := range t.Fields() {
+		if f.Anonymous && f.Type == meta && f.Tag.Get("json") == "" {
+			return nil, fmt.Errorf("%s: %s has no JSON name: embed it with the tag `json:\"metadata\"`", t, meta)
+		}
+	}
 	for depth := maxDepth; ; depth-- {
-		w := walker{root: t, whole: whole, depth: depth}
+		w := walker{root: t, meta: meta, depth: depth}
 		if err := w.walk(t, nil); err != nil {
 			return nil, err
 		}
@@ -96,9 +101,9 @@ func Paths(t, whole reflect.Type) ([]string, error) {
 }
 
 type walker struct {
-	root, whole reflect.Type
-	depth       int
-	paths       []string
+	root, meta reflect.Type
+	depth      int
+	paths      []string
 }
 
 func (w *walker) walk(t reflect.Type, keys []string) error {
@@ -112,7 +117,7 @@ func (w *walker) walk(t reflect.Type, keys []string) error {
 			continue
 		}
 		// What a pointer leads to is copied whole, or {"other":1} and no value would both become nil.
-		if f.Type.Kind() == reflect.Struct && f.Type != w.whole && !opaque(f.Type) && len(at) < w.depth {
+		if f.Type.Kind() == reflect.Struct && f.Type != w.meta && !opaque(f.Type) && len(at) < w.depth {
 			if err := w.walk(f.Type, at); err != nil {
 				return err
 			}
