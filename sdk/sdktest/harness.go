@@ -1,0 +1,274 @@
+package sdktest
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/controlplane"
+	"github.com/davit-run/davit/sdk"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// Harness is one test's host, running one plugin.
+type Harness struct {
+	// Namespace is a new namespace. Apply puts objects there that name none.
+	Namespace string
+
+	t        testing.TB
+	settings settings
+	plane    *controlplane.ControlPlane
+	proxy    *controlplane.Proxy
+	client   *dynamic.DynamicClient
+	kinds    map[sdk.Key]resource
+	applied  []sdk.Key
+	log      logBuffer
+
+	folder   string // that the host loads
+	manifest []byte
+	held     map[string]bool
+
+	host  *host.Host // nil while stopped
+	lease sdk.Key
+	stop  func() error
+}
+
+// Start installs the CRDs in the folder crds, starts a host with the plugin of plugin.yaml, and
+// waits until it is idle.
+//
+// The tests of a binary share one control plane and take turns on it, even if they are parallel.
+// When a test ends, the objects that it applied are deleted, and if it failed, the host's log is shown.
+func Start(t testing.TB, opts ...Option) *Harness {
+	t.Helper()
+	h := &Harness{t: t, settings: newSettings(t, opts), kinds: map[sdk.Key]resource{}, held: map[string]bool{}}
+	h.plane, h.folder = takeTurn(t), t.TempDir()
+	h.install()
+
+	var err error
+	h.client, err = dynamic.NewForConfig(h.RESTConfig())
+	h.check(err, "make a client")
+	h.proxy, err = controlplane.NewProxy(h.plane.RESTConfig())
+	h.check(err, "start the proxy")
+	t.Cleanup(h.proxy.Close)
+	t.Cleanup(h.cleanUp)
+
+	h.Namespace = h.NewNamespace("")
+	if !h.settings.stopped {
+		h.StartHost()
+	}
+	return h
+}
+
+func (h *Harness) install() {
+	h.t.Helper()
+	manifest, err := readManifest(h.settings.dir)
+	h.check(err, "read the manifest")
+	if !h.settings.native {
+		wasm, err := module(h.settings.dir, manifest)
+		h.check(err, "get the module")
+		h.check(os.WriteFile(filepath.Join(h.folder, "plugin.wasm"), wasm, 0o600), "copy the module")
+	} else if h.debugging() {
+		manifest = rawjson.Set(manifest, []byte(`"1h"`), "spec", "limits", "timeout")
+	}
+	h.manifest = rawjson.Set(manifest, []byte(`{"path":"plugin.wasm"}`), "spec", "module")
+	for _, patch := range h.settings.patches {
+		h.mergeSpec(patch)
+	}
+	h.writeManifest()
+	if crds := filepath.Join(h.settings.dir, "crds"); exists(crds) {
+		ctx, cancel := h.within(patience)
+		defer cancel()
+		h.check(controlplane.InstallCRDs(ctx, h.plane.RESTConfig(), crds), "install the CRDs")
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (h *Harness) mergeSpec(yaml string) {
+	h.t.Helper()
+	h.manifest = rawjson.Merge(h.manifest, rawjson.Set(nil, h.document(yaml), "spec"))
+}
+
+// writeManifest never lets the host see half a file.
+func (h *Harness) writeManifest() {
+	h.t.Helper()
+	partial := filepath.Join(h.folder, ".partial")
+	h.check(os.WriteFile(partial, h.manifest, 0o600), "write the manifest")
+	h.check(os.Rename(partial, filepath.Join(h.folder, "plugin.json")), "write the manifest")
+}
+
+// SetSpec merges YAML into the spec of the manifest, as [Spec] does. A running host loads the new
+// version, and SetSpec waits until that is idle.
+func (h *Harness) SetSpec(yaml string) {
+	h.t.Helper()
+	h.mergeSpec(yaml)
+	h.reload()
+}
+
+// SetConfig replaces the plugin's config with YAML, and otherwise acts like SetSpec.
+func (h *Harness) SetConfig(yaml string) {
+	h.t.Helper()
+	h.manifest = rawjson.Set(h.manifest, h.document(yaml), "spec", "config")
+	h.reload()
+}
+
+func (h *Harness) reload() {
+	h.t.Helper()
+	if h.writeManifest(); h.host != nil {
+		h.idleWithin(loadPatience)
+	}
+}
+
+// StartHost starts a new host after [Harness.StopHost] or [Stopped], and waits until it is idle.
+func (h *Harness) StartHost() {
+	h.t.Helper()
+	if h.host != nil {
+		h.t.Fatal("sdktest: the host is already running")
+	}
+	h.lease = sdk.Key{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: "kube-system", Name: unique("sdktest")}
+	config := host.DefaultConfig()
+	config.PluginDir, config.PluginResources, config.AdminAddr = h.folder, false, ""
+	// The lease outlasts a stop at a breakpoint.
+	config.LeaseNamespace, config.LeaseName, config.LeaseDuration = h.lease.Namespace, h.lease.Name, time.Hour
+	opts := []host.Option{
+		host.WithRESTConfig(h.proxy.RESTConfig()),
+		host.WithLogger(slog.New(slog.NewTextHandler(&h.log, &slog.HandlerOptions{Level: slog.LevelDebug}))),
+	}
+	if h.settings.native {
+		opts = append(opts, host.WithNative(rawjson.String(rawjson.Get(h.manifest, "metadata", "name")), new(nativeGuest)))
+	}
+	started, err := host.New(config, opts...)
+	h.check(err, "make the host")
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- started.Run(ctx) }()
+	h.host, h.stop = started, func() error {
+		cancel()
+		return <-done
+	}
+	h.idleWithin(loadPatience)
+}
+
+// StopHost shuts the host down and waits for it. What happens from then on, no host sees.
+func (h *Harness) StopHost() {
+	h.t.Helper()
+	if h.host != nil {
+		h.host = nil
+		h.check(h.stop(), "run the host")
+	}
+}
+
+// EndTerm takes the lease from the host, and waits until it has won a new term and is idle. As after
+// a failover, every key is reconciled, and timers, ends and runtime watches start afresh.
+func (h *Harness) EndTerm() {
+	h.t.Helper()
+	term := h.Host().Status().Leadership.Term
+	h.Patch(h.lease, `spec: {holderIdentity: ""}`)
+	h.Eventually("a new term begins", func() bool {
+		if h.host.Status().Leadership.Term > term {
+			return true
+		}
+		// A host that has lost the lease bids again when the Lease next changes.
+		h.Patch(h.lease, "metadata: {annotations: {nudge: "+unique("n")+"}}")
+		return false
+	})
+	h.Idle()
+}
+
+// Hold keeps back the events of a resource, named by its plural such as "configmaps", from the host.
+func (h *Harness) Hold(resource string) {
+	h.t.Helper()
+	if resource == "" {
+		h.t.Fatal(`sdktest: Hold needs the plural name of a resource, such as "configmaps"`)
+	}
+	h.held[resource] = true
+	h.proxy.Hold(resource)
+}
+
+// Release delivers the events that [Harness.Hold] kept back.
+func (h *Harness) Release(resource string) {
+	delete(h.held, resource)
+	h.proxy.Release(resource)
+}
+
+// Expire discards the events that [Harness.Hold] kept back, so that the host must list again.
+func (h *Harness) Expire(resource string) {
+	delete(h.held, resource)
+	h.proxy.Expire(resource)
+}
+
+// Host returns the running host, for its Status and its Handler.
+func (h *Harness) Host() *host.Host {
+	h.t.Helper()
+	if h.host == nil {
+		h.t.Fatal("sdktest: the host is stopped: call StartHost")
+	}
+	return h.host
+}
+
+// Reconciles returns the running host's recent reconciles of a key, oldest first.
+func (h *Harness) Reconciles(key sdk.Key) []host.Reconcile {
+	h.t.Helper()
+	return h.Host().History(key.Kind, key.Namespace, key.Name)
+}
+
+// Proxy returns the proxy between the host and the API server, which records its requests and can
+// delay or fail them. The test's own requests do not pass through it.
+func (h *Harness) Proxy() *controlplane.Proxy { return h.proxy }
+
+// RESTConfig returns the configuration of a client with all rights, for what the helpers cannot do.
+func (h *Harness) RESTConfig() *rest.Config {
+	config := h.plane.RESTConfig()
+	config.WarningHandler = rest.NoWarnings{}
+	return config
+}
+
+// Log returns all that the test's hosts, and so the plugin, have logged.
+func (h *Harness) Log() string {
+	h.log.mu.Lock()
+	defer h.log.mu.Unlock()
+	return h.log.text.String()
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (h *Harness) check(err error, format string, args ...any) {
+	h.t.Helper()
+	if err != nil {
+		h.t.Fatalf("sdktest: %s: %v", fmt.Sprintf(format, args...), err)
+	}
+}
+
+// report shows what the host knew when the test failed.
+func (h *Harness) report() {
+	const most = 32 << 10
+	log := h.Log()
+	h.t.Logf("the end of the host's log:\n%s", log[max(len(log)-most, 0):])
+	if h.host != nil {
+		status, _ := json.Marshal(h.host.Status().Plugins) // the host serves the same as JSON
+		h.t.Logf("the plugin's status: %s", status)
+	}
+}

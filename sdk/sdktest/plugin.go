@@ -1,0 +1,124 @@
+package sdktest
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"sync/atomic"
+
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+
+	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/sdk/internal/native"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// documents converts YAML to one JSON text for each document that is not empty.
+func documents(text []byte) (docs [][]byte, err error) {
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(dedent(text))))
+	for {
+		doc, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return docs, nil
+		}
+		if err == nil {
+			doc, err = yaml.YAMLToJSONStrict(doc)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if !rawjson.IsNull(doc) {
+			docs = append(docs, doc)
+		}
+	}
+}
+
+// dedent drops the tabs with which lines of a Go string literal are indented. YAML allows none there.
+func dedent(text []byte) (out []byte) {
+	for line := range bytes.Lines(text) {
+		out = append(out, bytes.TrimLeft(line, "\t")...)
+	}
+	return out
+}
+
+func readManifest(dir string) ([]byte, error) {
+	file := filepath.Join(dir, "plugin.yaml")
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("%w; put the test in the plugin's folder, or use sdktest.Dir", err)
+	}
+	docs, err := documents(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	for _, doc := range docs {
+		if rawjson.String(rawjson.Get(doc, "kind")) == "Plugin" {
+			return doc, nil
+		}
+	}
+	return nil, fmt.Errorf("%s has no document of kind Plugin", file)
+}
+
+// module returns the Wasm of the plugin in dir, building it once for all tests.
+func module(dir string, manifest []byte) ([]byte, error) {
+	if sources, _ := filepath.Glob(filepath.Join(dir, "*.go")); !hasPlugin(sources) {
+		return os.ReadFile(filepath.Join(dir, rawjson.String(rawjson.Get(manifest, "spec", "module", "path"))))
+	}
+	if shared.modules[dir] == "" {
+		file := filepath.Join(shared.dir, unique("module")+".wasm")
+		// Without the version stamp, a commit does not cost a compilation to native code.
+		build := exec.Command("go", "build", "-buildmode=c-shared", "-buildvcs=false", "-race=false", "-ldflags=-s -w", "-o", file, ".")
+		build.Dir, build.Env = dir, append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0")
+		if output, err := build.CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("compile the plugin to Wasm: %w\n%s", err, output)
+		}
+		shared.modules[dir] = file
+	}
+	return os.ReadFile(shared.modules[dir])
+}
+
+func hasPlugin(sources []string) bool {
+	for _, file := range sources {
+		if isTest, _ := filepath.Match("*_test.go", filepath.Base(file)); !isTest {
+			return true
+		}
+	}
+	return false
+}
+
+// nativeGuest is the plugin that is linked into the test binary. The host initialises it once for
+// each version, and a version that fails leaves the last one in place.
+type nativeGuest struct {
+	reconcile atomic.Pointer[native.Reconcile]
+}
+
+func (g *nativeGuest) Init(ctx context.Context, request []byte, call host.Call) (response []byte, err error) {
+	defer fault(&err)
+	response, reconcile := native.Init(ctx, request, call)
+	if rawjson.Get(response, "error") == nil {
+		g.reconcile.Store(&reconcile)
+	}
+	return response, nil
+}
+
+func (g *nativeGuest) Reconcile(ctx context.Context, request []byte, call host.Call) (result []byte, err error) {
+	defer fault(&err)
+	return (*g.reconcile.Load())(ctx, request, call), nil
+}
+
+func (g *nativeGuest) Close() {}
+
+// fault makes a panic fail one call, as it does in Wasm.
+func fault(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+	}
+}

@@ -1,0 +1,153 @@
+// Package sdktest runs a plugin from go test under the real host, on a real control plane, with the
+// permissions and CRDs of its folder.
+//
+//	func TestMain(m *testing.M) { sdktest.Main(m) }
+//
+//	func TestWebsiteGetsADeployment(t *testing.T) {
+//		h := sdktest.Start(t)
+//		h.Apply(`{apiVersion: example.davit.dev/v1, kind: Website, metadata: {name: a}, spec: {image: nginx}}`)
+//		h.WaitFor(deployments.Key(h.Namespace, "a"), nil)
+//	}
+//
+// The plugin is compiled to Wasm unless the test asks for [Native], runs with coverage, or has
+// SDKTEST_MODE=native in its environment. Helpers fail the test on any error, so call them from
+// the test's goroutine.
+package sdktest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/davit-run/davit/host/controlplane"
+)
+
+// shared is what the tests of one binary have in common.
+var shared struct {
+	dir string // set by Main
+
+	// turn is held by the running test, since a plugin would act on the objects of another.
+	// It guards the fields below.
+	turn    sync.Mutex
+	plane   *controlplane.ControlPlane
+	failure error
+	modules map[string]string // by plugin folder
+	serial  int
+
+	mu     sync.Mutex
+	holder string // the name of the test that has the turn
+}
+
+// Main runs the tests, stops their control plane, and exits. Call it from TestMain.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "sdktest-")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sdktest:", err)
+		os.Exit(1)
+	}
+	shared.dir, shared.modules = dir, map[string]string{}
+	code := m.Run()
+	if shared.plane != nil {
+		shared.plane.Stop()
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		fmt.Fprintln(os.Stderr, "sdktest:", err)
+	}
+	os.Exit(code)
+}
+
+// takeTurn waits until no other test has a harness, and returns the control plane.
+func takeTurn(t testing.TB) *controlplane.ControlPlane {
+	t.Helper()
+	if shared.dir == "" {
+		t.Fatal("sdktest: add to this package: func TestMain(m *testing.M) { sdktest.Main(m) }")
+	}
+	if holder := swapHolder(nil); holder != "" && strings.HasPrefix(t.Name()+"/", holder+"/") {
+		t.Fatalf("sdktest: %s already has a harness: use it, or call Start in subtests only", holder)
+	}
+	shared.turn.Lock()
+	swapHolder(new(t.Name()))
+	t.Cleanup(func() {
+		swapHolder(new(""))
+		shared.turn.Unlock()
+	})
+	if shared.plane == nil && shared.failure == nil {
+		shared.plane, shared.failure = controlplane.Start(context.Background(), controlplane.Options{Progress: t.Output()})
+	}
+	if shared.failure != nil {
+		t.Fatalf("sdktest: start the control plane: %v", shared.failure)
+	}
+	return shared.plane
+}
+
+func swapHolder(next *string) string {
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	holder := shared.holder
+	if next != nil {
+		shared.holder = *next
+	}
+	return holder
+}
+
+// unique returns a name that no other call returns.
+func unique(prefix string) string {
+	shared.serial++
+	return fmt.Sprintf("%s-%d", prefix, shared.serial)
+}
+
+// Option adjusts [Start].
+type Option func(*settings)
+
+type settings struct {
+	dir     string
+	native  bool
+	stopped bool
+	patches []string
+}
+
+// Native runs the plugin that is linked into the test binary, so that Delve, coverage and the race
+// detector see it. Permissions hold as usual; limits on memory do not.
+func Native() Option { return func(s *settings) { s.native = true } }
+
+// Wasm compiles the plugin to Wasm, whatever the environment says.
+func Wasm() Option { return func(s *settings) { s.native = false } }
+
+// Dir takes the plugin from another folder than the test's own, as Wasm. If the folder has no Go
+// files, the module that its manifest names must exist.
+func Dir(path string) Option { return func(s *settings) { s.dir, s.native = path, false } }
+
+// Stopped leaves the host stopped until [Harness.StartHost].
+func Stopped() Option { return func(s *settings) { s.stopped = true } }
+
+// Spec merges YAML into the spec of the plugin's manifest, as a merge patch: lists are replaced.
+//
+//	sdktest.Spec(`config: {gracePeriod: 1s}`)
+func Spec(yaml string) Option { return func(s *settings) { s.patches = append(s.patches, yaml) } }
+
+// InBothModes runs test in the subtests "wasm" and "native", each with a harness of its own.
+func InBothModes(t *testing.T, test func(t *testing.T, h *Harness), opts ...Option) {
+	t.Helper()
+	t.Run("wasm", func(t *testing.T) { test(t, Start(t, append([]Option{Wasm()}, opts...)...)) })
+	t.Run("native", func(t *testing.T) { test(t, Start(t, append([]Option{Native()}, opts...)...)) })
+}
+
+func newSettings(t testing.TB, opts []Option) settings {
+	t.Helper()
+	s := settings{dir: "."}
+	switch mode := os.Getenv("SDKTEST_MODE"); mode {
+	case "":
+		s.native = testing.CoverMode() != ""
+	case "native", "wasm":
+		s.native = mode == "native"
+	default:
+		t.Fatalf("sdktest: SDKTEST_MODE is %q: set it to wasm or native", mode)
+	}
+	for _, opt := range opts {
+		opt(&s)
+	}
+	return s
+}
