@@ -2,10 +2,10 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"testing"
 	"time"
@@ -56,10 +56,10 @@ func variant(b *testing.B, wasm []byte, n int) []byte {
 	return bytes.Replace(wasm, []byte(text), fmt.Appendf(nil, "%*d", len(text), n), 1)
 }
 
-// residentMB collects garbage as the engine does by itself after a second, and reads Linux's figure.
-func residentMB(b *testing.B) float64 {
-	runtime.GC()
-	debug.FreeOSMemory()
+// residentMB reads Linux's figure once the engine has had time to give memory back by itself.
+func residentMB(b *testing.B, e *Engine) float64 {
+	signal(e.garbage)
+	time.Sleep(3 * reclaimDelay)
 	statm, err := os.ReadFile("/proc/self/statm")
 	if err != nil {
 		b.Fatal(err)
@@ -71,24 +71,42 @@ func residentMB(b *testing.B) float64 {
 	return float64(resident*os.Getpagesize()) / 1e6
 }
 
-// BenchmarkResident reports what 20 different Go plugins add to the process, loaded with one
-// instance each and then unloaded.
+// keepBusy reconciles a Website until the guest's heap has reached its steady size.
+func keepBusy(b *testing.B, m *Module) {
+	const object = `{"apiVersion":"example.davit.dev/v1","kind":"Website","metadata":{"namespace":"web","name":"a","uid":"1","resourceVersion":"1"},"spec":{"image":"nginx"}}`
+	request := []byte(`{"controller":"website","key":{"kind":"Website","namespace":"web","name":"a"},"object":` + object + `}`)
+	host := func(_ context.Context, call []byte) []byte {
+		if bytes.HasPrefix(call, []byte(`{"get"`)) {
+			return []byte(`{"error":{"code":"NotFound","message":"absent"}}`)
+		}
+		return []byte(`{"object":` + object + `}`)
+	}
+	for range 500 {
+		if result, err := m.Reconcile(b.Context(), request, host); err != nil || !bytes.Contains(result, []byte(`"done"`)) {
+			b.Fatalf("%s, %v", result, err)
+		}
+	}
+}
+
+// BenchmarkResident reports what 20 different Go plugins add to the process: busy, with one
+// instance each, and then unloaded.
 func BenchmarkResident(b *testing.B) {
 	const plugins = 20
 	wasm := wasmtest.Build(b, website)
 	for b.Loop() {
 		e := newEngine(b, Options{})
-		base := residentMB(b)
+		base := residentMB(b, e)
 		for i := range plugins {
-			start(b, e, variant(b, wasm, i), testLimits)
+			keepBusy(b, start(b, e, variant(b, wasm, i), testLimits))
 		}
-		b.ReportMetric((residentMB(b)-base)/plugins, "MB/loaded-plugin")
+		b.ReportMetric((residentMB(b, e)-base)/plugins, "MB/busy-plugin")
 		for _, m := range e.list() {
 			m.shed(time.Now().Add(time.Hour), false)
 		}
-		b.ReportMetric(residentMB(b)-base, "MB/20-idle")
+		b.ReportMetric(residentMB(b, e)-base, "MB/20-idle")
 		e.Close()
 	}
+	runtime.KeepAlive(wasm)
 }
 
 // BenchmarkReload reports resident memory after 10 and after 100 different modules have replaced each other.
@@ -103,7 +121,7 @@ func BenchmarkReload(b *testing.B) {
 			running = next
 			reconcile(b, running, "count")
 			if i == 10 || i == 100 {
-				b.ReportMetric(residentMB(b), fmt.Sprintf("MB-after-%d", i))
+				b.ReportMetric(residentMB(b, e), fmt.Sprintf("MB-after-%d", i))
 			}
 		}
 		e.Close()

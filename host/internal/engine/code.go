@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	extism "github.com/extism/go-sdk"
@@ -20,6 +22,10 @@ type code struct {
 	plugin *extism.CompiledPlugin
 	// cache is the module's own, because a wazero cache keeps all that it has compiled until it is closed.
 	cache wazero.CompilationCache
+
+	// landmark is an address in the module's last function, known once an instance has run.
+	landmark atomic.Uintptr
+	paged    atomic.Bool
 }
 
 // compile builds the code, reading and filling the wazero cache in dir unless dir is empty.
@@ -117,6 +123,16 @@ func (m *Module) loaded(ctx context.Context) (*code, error) {
 	m.wakes.Add(1)
 	m.engine.log.Debug("woke the module", "plugin", m.name, "took", time.Since(started))
 	return c, nil
+}
+
+// page lets the code be paged from a file, once. The caller counts as busy.
+func (m *Module) page(c *code) {
+	if landmark := c.landmark.Load(); landmark != 0 && !c.paged.Swap(true) {
+		dir := m.engine.cache.dir
+		if err := pageFromFile(landmark, cachedFiles(filepath.Join(dir, m.stored.key)), dir); err != nil {
+			m.engine.log.Debug("all of the module's code stays in memory", "plugin", m.name, "error", err)
+		}
+	}
 }
 
 // unload drops the code. The caller holds m.mu, and no instance is left.

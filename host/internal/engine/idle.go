@@ -74,10 +74,14 @@ func (e *Engine) reclaim() {
 			return
 		case <-time.After(reclaimDelay):
 		}
-		// wazero unmaps code in finalizers, so it takes one collection to run them and one to free the rest.
-		runtime.GC()
-		debug.FreeOSMemory()
+		collect()
 	}
+}
+
+// collect runs two collections: wazero unmaps code in finalizers, and what those refer to outlives the first.
+func collect() {
+	runtime.GC()
+	debug.FreeOSMemory()
 }
 
 // touch counts the module and its latest instance as just used.

@@ -21,6 +21,7 @@ import (
 // instance is one copy of a guest's state. It serves one call at a time.
 type instance struct {
 	module *Module
+	code   *code
 	plugin *extism.Plugin
 	budget budget
 	// guest is set when the guest is first entered. The goroutine that stops a call reads it too.
@@ -55,7 +56,7 @@ func (m *Module) instantiate(ctx context.Context) (*instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{module: m, budget: budget{limit: m.limits.Memory, total: &m.memory}}
+	in := &instance{module: m, code: c, budget: budget{limit: m.limits.Memory, total: &m.memory}}
 	// wazero's defaults are a fake clock, fixed random numbers, no files, no environment and no sockets.
 	config := wazero.NewModuleConfig().WithArgs(m.name).WithStdout(&in.stdout).WithStderr(&in.stderr).
 		WithSysWalltime().WithSysNanotime().WithNanosleep(in.sleep).WithRandSource(rand.Reader)
@@ -80,9 +81,12 @@ func listenForStart(def api.FunctionDefinition) experimental.FunctionListener {
 	if !slices.Contains(def.ExportNames(), guard.ExportStart) {
 		return nil
 	}
-	return experimental.FunctionListenerFunc(func(ctx context.Context, guest api.Module, _ api.FunctionDefinition, _ []uint64, _ experimental.StackIterator) {
+	return experimental.FunctionListenerFunc(func(ctx context.Context, guest api.Module, _ api.FunctionDefinition, _ []uint64, stack experimental.StackIterator) {
 		in := instanceOf(ctx)
 		in.guest.Store(&guest)
+		if stack.Next() {
+			in.code.landmark.Store(uintptr(stack.ProgramCounter()))
+		}
 		in.abortIfEnded() // a stop that came earlier found no flag to set
 	})
 }

@@ -157,6 +157,7 @@ func (m *Module) use(ctx context.Context, f func(context.Context, *instance) err
 			return err
 		}
 	}
+	defer m.page(in.code)
 	return f(ctx, in)
 }
 

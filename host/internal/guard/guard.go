@@ -11,7 +11,7 @@ import (
 )
 
 // Version changes whenever Rewrite gives another output for the same input, so that caches miss.
-const Version = "1"
+const Version = "3"
 
 // The exports that Rewrite adds. They replace any of the same name.
 const (
@@ -61,8 +61,8 @@ func Inspect(wasm []byte) (Interface, error) {
 	return m.Interface, nil
 }
 
-// Rewrite returns the guarded form of a module. No index moves, and of the custom sections only the
-// names of functions are kept. It does not check types: the result must still be validated.
+// Rewrite returns the guarded form of a module. No function or global moves, and of the custom
+// sections only the names of functions are kept. It does not check types: the result must still be validated.
 func Rewrite(wasm []byte) ([]byte, error) {
 	m, err := declarations(wasm)
 	if err != nil {
@@ -86,6 +86,7 @@ func Rewrite(wasm []byte) ([]byte, error) {
 	m.extend(secFunction, 2, appendNumber(appendNumber(nil, len(m.types)), len(m.types)))
 	m.extend(secGlobal, 3+len(w.referenced), w.addedGlobals())
 	m.sections[secTable] = m.boundedTables()
+	m.sections[secData] = m.joinedData()
 	m.sections[secExport] = w.allExports()
 	m.sections[secStart] = nil
 	return m.encode(), nil

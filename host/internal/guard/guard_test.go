@@ -204,3 +204,28 @@ func TestTrapsKeepTheNamesOfFunctions(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestJoiningDataSegmentsKeepsTheMemory(t *testing.T) {
+	segment := func(offset int32, text string) string {
+		return "\x00" + w.Const32(offset) + "\x0b" + w.Number(len(text)) + text
+	}
+	for name, c := range map[string]struct {
+		segments []string
+		want     string
+		joined   bool
+	}{
+		"apart":       {[]string{segment(5, "c"), segment(1, "ab"), segment(6, "d"), segment(1000, "e")}, "\x00ab\x00\x00cd", true},
+		"overlapping": {[]string{segment(4, "ab"), segment(0, "c"), segment(5, "d"), segment(1000, "e")}, "c\x00\x00\x00ad", false},
+		"passive":     {[]string{segment(0, "a"), "\x01\x01b", segment(1, "c"), segment(1000, "e")}, "ac", false},
+	} {
+		m := run("")
+		m.Sections = map[byte]string{secData: w.Vector(c.segments...)}
+		got, _ := instantiate(t, m).Memory().Read(0, 1001)
+		if want := c.want + strings.Repeat("\x00", 1000-len(c.want)) + "e"; string(got) != want {
+			t.Errorf("%s: the memory starts with %q", name, got[:8])
+		}
+		if parsed, _ := declarations(m.Bytes()); (parsed.joinedData()[0] == 2) != c.joined {
+			t.Errorf("%s: %d segments are left", name, parsed.joinedData()[0])
+		}
+	}
+}
