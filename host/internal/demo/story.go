@@ -50,7 +50,7 @@ func (s *story) load(ctx context.Context) error {
 
 func (s *story) create(ctx context.Context) error {
 	heading("Create the Website hello, with the image nginx:1.29 and 2 replicas")
-	const object = `{"apiVersion":"example.davit.dev/v1","kind":"Website","spec":{"image":"nginx:1.29","replicas":2}}`
+	const object = `{"apiVersion":"example.davit.dev/v1","kind":"Website","metadata":{"name":"hello"},"spec":{"image":"nginx:1.29","replicas":2}}`
 	err := s.api.Patch(types.ApplyPatchType).AbsPath(website).Param("fieldManager", "demo").Body([]byte(object)).Do(ctx).Error()
 	if err != nil {
 		return err
