@@ -1,0 +1,213 @@
+//go:build !wasip1
+
+package main
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/davit-run/davit/sdk"
+	"github.com/davit-run/davit/sdk/sdktest"
+)
+
+func TestMain(m *testing.M) { sdktest.Main(m) }
+
+// accepting makes a namespace that opts in, and that only this test's sources select.
+func accepting(h *sdktest.Harness) string {
+	return h.NewNamespace(`{` + acceptLabel + `: "true", test: ` + h.Namespace + `}`)
+}
+
+func source(h *sdktest.Harness, kind, name, body string) sdk.Key {
+	return h.Apply(`{apiVersion: v1, kind: %s, metadata: {name: %s, annotations: {%s: test=%s}}, %s}`, kind, name, toAnnotation, h.Namespace, body)
+}
+
+func in(namespace string, key sdk.Key) sdk.Key {
+	key.Namespace = namespace
+	return key
+}
+
+// wantData checks an object once the plugin is idle. nil stands for no object.
+func wantData(t *testing.T, h *sdktest.Harness, key sdk.Key, want map[string]string) {
+	t.Helper()
+	h.Idle()
+	var got map[string]string
+	if o := h.Get(key); o != nil {
+		got = o.StringMap("data")
+	}
+	if !maps.Equal(got, want) || (got == nil) != (want == nil) {
+		t.Fatalf("%s has the data %#v, want %#v", key, got, want)
+	}
+}
+
+var one, two = map[string]string{"a": "MQ=="}, map[string]string{"b": "Mg=="}
+
+func TestCopiesFollowTheirSourceAndGoBeforeIt(t *testing.T) {
+	h := sdktest.Start(t)
+	target := accepting(h)
+	unwilling, unselected := h.NewNamespace(`{test: `+h.Namespace+`}`), h.NewNamespace(`{`+acceptLabel+`: "true"}`)
+	for _, kind := range []string{"ConfigMap", "Secret"} {
+		key := source(h, kind, "s", `data: {a: MQ==}`)
+		wantData(t, h, in(target, key), one)
+		wantData(t, h, in(unwilling, key), nil)
+		wantData(t, h, in(unselected, key), nil)
+		wantData(t, h, in(accepting(h), key), one)
+
+		source(h, kind, "s", `data: {b: Mg==}`)
+		wantData(t, h, in(target, key), two)
+		h.Patch(in(target, key), `{metadata: {labels: {theirs: x}}, data: {b: MQ==, c: MQ==}}`)
+		wantData(t, h, in(target, key), two)
+		if h.Get(in(target, key)).Label("theirs") != "x" {
+			t.Error("repairing the data removed a label")
+		}
+		h.Delete(in(target, key))
+		wantData(t, h, in(target, key), two)
+
+		h.StopHost()
+		h.Delete(key)
+		if h.Get(key) == nil {
+			t.Fatal("the source went before its copies")
+		}
+		h.StartHost()
+		wantData(t, h, in(target, key), nil)
+		wantData(t, h, key, nil)
+	}
+}
+
+func TestCopiesGoWhenTheyAreNoLongerWanted(t *testing.T) {
+	h := sdktest.Start(t)
+	target, leaver := accepting(h), accepting(h)
+	key := source(h, "ConfigMap", "s", `data: {a: MQ==}`)
+	wantData(t, h, in(leaver, key), one)
+
+	h.Patch(key, `metadata: {annotations: {`+toAnnotation+`: "test in ("}}`)
+	h.WaitEvent(key, "InvalidSelector")
+	h.Patch(namespaces.Key("", leaver), `metadata: {labels: {`+acceptLabel+`: null}}`)
+	wantData(t, h, in(leaver, key), nil)
+	wantData(t, h, in(target, key), one)
+
+	h.Patch(key, `metadata: {annotations: {`+toAnnotation+`: null}}`)
+	wantData(t, h, in(target, key), nil)
+	if got := h.Get(key).Strings("metadata.finalizers"); got != nil {
+		t.Errorf("the source still has the finalizers %q", got)
+	}
+
+	source(h, "ConfigMap", "s", `data: {a: MQ==}`)
+	wantData(t, h, in(target, key), one)
+	h.StopHost()
+	h.Patch(key, `metadata: {finalizers: null}`)
+	h.Delete(key)
+	h.StartHost()
+	wantData(t, h, in(target, key), nil)
+}
+
+func TestNewContentNeverReachesANamespaceThatTheSameEditDrops(t *testing.T) {
+	h := sdktest.Start(t)
+	target := accepting(h)
+	key := source(h, "Secret", "s", `data: {a: MQ==}`)
+	wantData(t, h, in(target, key), one)
+	h.Patch(key, `{metadata: {annotations: {`+toAnnotation+`: test=nobody}}, data: {b: Mg==}}`)
+	wantData(t, h, in(target, key), nil)
+	for _, r := range h.Proxy().Requests() {
+		if r.Verb == "patch" && r.Namespace == target {
+			t.Errorf("the copy was patched: %s", r.Path)
+		}
+	}
+}
+
+func TestWhatItDidNotMakeIsNeverTouched(t *testing.T) {
+	h := sdktest.Start(t)
+	key := source(h, "ConfigMap", "s", `data: {a: MQ==}`)
+	genuine := in(accepting(h), key)
+	wantData(t, h, genuine, one)
+
+	var theirs []sdk.Key
+	for _, annotations := range []string{
+		``,
+		sourceAnnotation + `: ` + h.Namespace + `/s`,
+		sourceAnnotation + `: ` + h.Namespace + `/s, mirror.davit.dev/seal: "` + h.Get(genuine).Annotation("mirror.davit.dev/seal") + `"`,
+		sourceAnnotation + `: gone/s, mirror.davit.dev/seal: forged`,
+	} {
+		ns := h.NewNamespace("")
+		theirs = append(theirs, h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: s, namespace: %s, annotations: {%s}}, data: {b: Mg==}}`, ns, annotations))
+		h.Patch(namespaces.Key("", ns), `metadata: {labels: {`+acceptLabel+`: "true", test: `+h.Namespace+`}}`)
+	}
+	rival := h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: s, namespace: %s, annotations: {%s: kubernetes.io/metadata.name=%s}}, data: {b: Mg==}}`,
+		h.NewNamespace(""), toAnnotation, genuine.Namespace)
+	h.WaitEvent(key, "NameTaken")
+	h.WaitEvent(rival, "NameTaken")
+	h.Delete(rival)
+	wantData(t, h, genuine, one)
+
+	h.Delete(theirs[0])
+	wantData(t, h, theirs[0], one)
+	h.Delete(key)
+	wantData(t, h, genuine, nil)
+	for _, key := range theirs[1:] {
+		wantData(t, h, key, two)
+	}
+}
+
+func TestAnImmutableOrRetypedSecretIsCopiedAnew(t *testing.T) {
+	h := sdktest.Start(t)
+	target := accepting(h)
+	key := source(h, "Secret", "s", `type: example.com/first, data: {a: MQ==}`)
+	wantData(t, h, in(target, key), one)
+	for _, next := range []struct {
+		body, secretType string
+		data             map[string]string
+	}{
+		{`type: example.com/second, immutable: true, data: {a: MQ==}`, "example.com/second", one},
+		{`type: example.com/second, immutable: true, data: {b: Mg==}`, "example.com/second", two},
+	} {
+		h.Hold("secrets")
+		h.Patch(key, `metadata: {finalizers: null}`)
+		h.Delete(key)
+		source(h, "Secret", "s", next.body)
+		h.Expire("secrets")
+		wantData(t, h, in(target, key), next.data)
+		if got := h.Get(in(target, key)); got.String("type") != next.secretType || !got.Bool("immutable") {
+			t.Errorf("the copy has the type %s and immutable %v", got.String("type"), got.Bool("immutable"))
+		}
+	}
+
+	token := source(h, "Secret", "token", `type: bootstrap.kubernetes.io/token`)
+	if message := h.WaitEvent(token, "NotMirrored"); !strings.Contains(message, "bootstrap") {
+		t.Errorf("the Event does not name the type: %s", message)
+	}
+	wantData(t, h, in(target, token), nil)
+}
+
+func TestATerminatingNamespaceGetsNoCopyAndHoldsNothingUp(t *testing.T) {
+	h := sdktest.Start(t)
+	leaving, target := accepting(h), accepting(h)
+	h.Idle()
+	h.Hold("namespaces") // so that only the API server's refusal tells
+	h.Delete(namespaces.Key("", leaving))
+	key := source(h, "ConfigMap", "s", `data: {a: MQ==}`)
+	wantData(t, h, in(target, key), one)
+	h.Release("namespaces")
+	wantData(t, h, in(leaving, key), nil)
+}
+
+func TestTheContentsOfOtherObjectsAreNeverRead(t *testing.T) {
+	h := sdktest.Start(t)
+	h.Apply(`{apiVersion: v1, kind: Secret, metadata: {name: private}, data: {a: MQ==}}`)
+	h.Idle()
+	watches := 0
+	for _, r := range h.Proxy().Requests() {
+		if !slices.Contains([]string{"secrets", "configmaps"}, r.Resource) || r.Namespace == "kube-system" {
+			continue
+		}
+		if r.Verb == "watch" {
+			watches++
+		}
+		if !strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata") && (r.Name == "" || r.Name == "private") {
+			t.Errorf("%s %s asks for contents", r.Verb, r.Path)
+		}
+	}
+	if watches == 0 {
+		t.Error("saw no watch")
+	}
+}
