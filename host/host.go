@@ -139,7 +139,7 @@ func (h *Host) Run(ctx context.Context) error {
 	parts.Go(func() {
 		if h.contact.await(ctx, h.log) {
 			h.readiness.begin()
-			h.elector.Run(ctx, h.lead)
+			h.elector.Run(ctx, func(term *leader.Term) bool { return h.lead(ctx, term) })
 		}
 	})
 	<-ctx.Done()
@@ -150,9 +150,9 @@ func (h *Host) Run(ctx context.Context) error {
 }
 
 // lead does the work of one term. Outside a term no plugin is unloaded as idle, so that a takeover is quick.
-func (h *Host) lead(term *leader.Term) (settled bool) {
+func (h *Host) lead(ctx context.Context, term *leader.Term) (settled bool) {
 	h.engine.KeepWarm(false)
-	defer h.engine.KeepWarm(true)
+	defer func() { h.engine.KeepWarm(ctx.Err() == nil) }()
 	var reporter sync.WaitGroup
 	defer reporter.Wait()
 	reporter.Go(func() { h.supervisor.Report(term) })

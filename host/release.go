@@ -11,7 +11,7 @@ type ReleaseOptions struct {
 	// Kubeconfig and Context are as in Config.
 	Kubeconfig, Context string
 	// Plugin is a plugin's folder, manifest file or image, or the name of a Plugin resource. The search
-	// is for its finalizers, in what it was permitted to write.
+	// is for its finalizers, in what it was permitted to change.
 	Plugin string
 	// Finalizers are searched for in the whole cluster or, with Plugin, narrow its finalizers.
 	Finalizers []string

@@ -16,7 +16,7 @@ func releaseCommand() *cobra.Command {
 		Use:   "release [FOLDER | IMAGE | PLUGIN]",
 		Short: "Take a removed plugin's finalizers off the objects that carry them",
 		Long: `Remove the finalizers that a plugin's manifest lists, and no others, from the objects that it was
-permitted to write. Name its folder, its image or a suspended Plugin resource. If the manifest is
+permitted to change. Name its folder, its image or a suspended Plugin resource. If the manifest is
 gone, name the finalizers with --finalizer, and the whole cluster is searched.
 
 The clean-up that the finalizers stood for does not happen, and objects that are already terminating

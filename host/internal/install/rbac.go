@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/davit-run/davit/host/internal/document"
+	"github.com/davit-run/davit/host/internal/leftover"
 	"github.com/davit-run/davit/host/internal/manifest"
 )
 
@@ -34,7 +35,12 @@ func grants(p manifest.Plugin, o Options) []grant {
 	own, loading := newGrant(""), newGrant(":load")
 	for _, rule := range p.Spec.Permissions {
 		own.add(rule)
-		own.add(impliedReads(rule))
+		// The host gets an object before and after a write, to check finalizers and settle conflicts, and
+		// when it leaves a watch, to tell whether it is gone.
+		own.add(implied(rule, "get", "patch", "update", "delete", "watch", createSubresource))
+		if len(leftover.Own(p.Spec.Finalizers)) > 0 { // and it looks for them after a removal
+			own.add(implied(rule, "list", "patch", "update"))
+		}
 	}
 	one := func(resource string, ref manifest.Ref, verbs ...string) {
 		loading.add(manifest.Rule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs, ResourceNames: []string{ref.Name}, Namespaces: []string{ref.Namespace}})
@@ -52,18 +58,20 @@ func grants(p manifest.Plugin, o Options) []grant {
 	return []grant{own, loading}
 }
 
-// impliedReads returns the gets that the host makes on a plugin's behalf: before and after a write, to
-// check finalizers and settle conflicts, and when an object leaves a watch, to tell whether it is gone.
-func impliedReads(rule manifest.Rule) manifest.Rule {
+const createSubresource = "create a subresource"
+
+// implied returns a rule that allows read on the resources on which rule allows one of causes, unless
+// rule does so already.
+func implied(rule manifest.Rule, read string, causes ...string) manifest.Rule {
 	has := func(verbs ...string) bool {
 		return slices.ContainsFunc(rule.Verbs, func(verb string) bool { return verb == "*" || slices.Contains(verbs, verb) })
 	}
 	reads := rule
-	reads.Verbs, reads.Resources = []string{"get"}, nil
+	reads.Verbs, reads.Resources = []string{read}, nil
 	for _, resource := range rule.Resources {
 		base, _, sub := strings.Cut(resource, "/")
-		needed := has("patch", "update", "delete", "watch") || sub && has("create")
-		granted := has("get") && slices.Contains(rule.Resources, base)
+		needed := has(causes...) || sub && has("create") && slices.Contains(causes, createSubresource)
+		granted := has(read) && slices.Contains(rule.Resources, base)
 		if needed && !granted && !slices.Contains(reads.Resources, base) {
 			reads.Resources = append(reads.Resources, base)
 		}

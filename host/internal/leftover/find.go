@@ -69,7 +69,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	return &c, errors.Join(errs[:]...)
 }
 
-// Find returns the objects that carry any of finalizers, among those that rules allow writing.
+// Find returns the objects that carry any of finalizers, among those that rules allow changing.
 // It returns what it found even with an error, which names what it could not search.
 func (c *Client) Find(ctx context.Context, rules []manifest.Rule, finalizers []string) ([]Object, error) {
 	lists, err := c.discovery.ServerPreferredResourcesWithContext(ctx)
@@ -144,10 +144,10 @@ func only(names, wanted []string) []string {
 // scope narrows a list. An empty field means all.
 type scope struct{ namespace, name string }
 
-// writable returns the scopes in which rules allow writing a resource or any of its subresources.
+// writable returns the scopes in which rules allow changing a resource or any of its subresources.
 func writable(rules []manifest.Rule, resource schema.GroupVersionResource, namespaced bool) (scopes []scope) {
 	for _, rule := range rules {
-		writes := covers(rule.Verbs, "create") || covers(rule.Verbs, "update") || covers(rule.Verbs, "patch")
+		writes := covers(rule.Verbs, "update") || covers(rule.Verbs, "patch")
 		names := slices.ContainsFunc(rule.Resources, func(name string) bool {
 			name, _, _ = strings.Cut(name, "/")
 			return name == "*" || name == resource.Resource

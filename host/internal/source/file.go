@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -86,6 +87,8 @@ func (c *fileCache[T]) get(path string, read func(path string) T) T {
 	c.used[path] = entry
 	return entry.value
 }
+
+func (c *fileCache[T]) forget(path string) { delete(c.kept, filepath.Clean(path)) }
 
 // sweep forgets the files that have not been asked for since the last sweep.
 func (c *fileCache[T]) sweep() { c.kept, c.used = c.used, nil }

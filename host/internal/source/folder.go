@@ -77,13 +77,14 @@ func (f *Folder) Run(ctx context.Context, publish func(Snapshot)) {
 		case synced = <-f.syncs:
 		case <-poll.C:
 		case <-watcher.Errors:
-		case <-watcher.Events:
-			discard(ctx, watcher, settleTime)
+		case event := <-watcher.Events:
+			f.note(event)
+			f.pause(ctx, watcher, settleTime)
 		}
 		// Two scans in a row must agree, or the manifest of one version could meet the module of the next.
 		next := scan(published.Claims)
 		for settles := 0; !sameSnapshot(next, published); settles++ {
-			discard(ctx, watcher, timeToSettle(published, next))
+			f.pause(ctx, watcher, timeToSettle(published, next))
 			earlier := next
 			if next = scan(published.Claims); sameSnapshot(next, earlier) || settles == maxSettles {
 				published = next
@@ -107,13 +108,22 @@ func watchOnly(watcher *fsnotify.Watcher, dirs map[string]bool) {
 	}
 }
 
-// discard drops notifications for a time.
-func discard(ctx context.Context, watcher *fsnotify.Watcher, d time.Duration) {
+// note makes sure that a written file is read again, even if its size and time were preserved.
+func (f *Folder) note(event fsnotify.Event) {
+	if event.Has(fsnotify.Write) {
+		f.scanner.manifests.forget(event.Name)
+		f.scanner.modules.forget(event.Name)
+	}
+}
+
+// pause takes in notifications for a time, without scanning.
+func (f *Folder) pause(ctx context.Context, watcher *fsnotify.Watcher, d time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
 	for {
 		select {
-		case <-watcher.Events:
+		case event := <-watcher.Events:
+			f.note(event)
 		case <-ctx.Done():
 			return
 		}

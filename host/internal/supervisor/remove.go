@@ -14,7 +14,7 @@ import (
 
 const (
 	maxListedLeftovers = 100
-	longestRecheck     = 10 * time.Minute
+	longestRecheck     = 5 * time.Minute
 	searchTimeout      = 5 * time.Minute
 )
 
@@ -51,7 +51,8 @@ func (p *plugin) withdraw(ctx context.Context) {
 }
 
 // followLeftovers reports the objects that carry a claim's finalizers, less and less often, and
-// returns true once there are none.
+// returns true once there are none. It gives up on a search that keeps failing and finds nothing, as
+// when the plugin's RBAC went with it.
 func (p *plugin) followLeftovers(ctx context.Context, claim source.Claim) (clean bool) {
 	finalizers := leftover.Own(claim.Spec.Finalizers)
 	if len(finalizers) == 0 || p.movedToAnotherHost(ctx, claim) {
@@ -59,7 +60,7 @@ func (p *plugin) followLeftovers(ctx context.Context, claim source.Claim) (clean
 	}
 	for delay := firstRetry; ; delay = min(2*delay, longestRecheck) {
 		objects, err := p.findLeftovers(ctx, claim, finalizers)
-		if len(objects) == 0 && err == nil {
+		if len(objects) == 0 && (err == nil || delay == longestRecheck) {
 			return true
 		}
 		report := &Removal{Plugin: p.name, Finalizers: finalizers, Count: len(objects)}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host"
+)
+
+// wantOutput runs davit, and checks that what it prints, or its error, holds each part. Runs of blanks count as one.
+func wantOutput(t *testing.T, commandLine string, parts ...string) string {
+	t.Helper()
+	var out strings.Builder
+	root := rootCommand()
+	root.SetArgs(strings.Fields(commandLine))
+	root.SetOut(&out)
+	root.SetErr(&out)
+	if err := root.ExecuteContext(t.Context()); err != nil {
+		fmt.Fprintln(&out, "error:", err)
+	}
+	for _, part := range parts {
+		if !strings.Contains(strings.Join(strings.Fields(out.String()), " "), part) {
+			t.Errorf("davit %s: %q is missing from:\n%s", commandLine, part, &out)
+		}
+	}
+	return out.String()
+}
+
+func TestRunHasAFlagForEverySettingWithItsDefault(t *testing.T) {
+	flags := map[string]string{}
+	runCommand().Flags().VisitAll(func(f *pflag.Flag) { flags[f.Name] = f.DefValue })
+	delete(flags, "config")
+	config, err := host.LoadConfig("", flags)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, _ := json.Marshal(config)
+	want, _ := json.Marshal(host.DefaultConfig())
+	var keys map[string]json.RawMessage
+	if err := json.Unmarshal(want, &keys); err != nil || len(keys) != len(flags) || !reflect.DeepEqual(got, want) {
+		t.Errorf("%d flags give %s\n%d settings default to %s", len(flags), got, len(keys), want)
+	}
+}
+
+func TestCommandsThatNeedNoCluster(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for commandLine, want := range map[string]string{
+		"version":                       "(ABI 1,",
+		"version -o json":               `"abi": 1`,
+		"version -o wide":               "must be text, json or yaml; see davit version --help",
+		"help run":                      "--plugin-dir",
+		"completion bash":               "__start_davit",
+		"__complete run --log-format j": "json",
+		"stauts":                        "Did you mean this? status",
+		"run --lease-duration 10ms":     "error: --lease-duration: must be at least 1s",
+		"run --config none.yaml":        "error: the configuration file none.yaml does not exist",
+		"check":                         "error: . holds no manifest",
+		"push app":                      "error: the image must be a registry",
+		"manifests --name Davit":        "error: --name: must be",
+		"manifests nowhere":             "error: there is no folder or file nowhere",
+		"manifests --image r.test/d:v1": `image: "r.test/d:v1"`,
+		"why hello":                     "error: name the object as KIND/NAME",
+	} {
+		wantOutput(t, commandLine, want)
+	}
+}
+
+func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
+	const hostile = "boom\x1b[2J\tbang\ngoroutine 1"
+	key := abi.Key{Kind: "Website", Namespace: "web", Name: "hello"}
+	plugin := host.PluginStatus{Name: "site", Source: "site.yaml", State: host.PluginFailed, Message: "truncated"}
+	plugin.Digest = "sha256:0123456789abcdef"
+	plugin.Controllers = []host.ControllerStatus{{Name: "main", Ready: true, Queued: 3, Reconciles: 9, Failures: 2, LastError: hostile}}
+	plugin.Watches = []host.WatchStatus{{Name: "pods", Controller: "main", APIVersion: "v1", Kind: "Pod", WatchState: abi.WatchState{State: abi.StateWaiting, Message: "forbidden"}}}
+	status := host.Status{
+		Ready: true, Leadership: host.Leadership{Role: "standby", Identity: "b", Holder: "a"}, Plugins: []host.PluginStatus{plugin},
+		Removed: []host.RemovedPlugin{{Plugin: "old", Finalizers: []string{"a.test/f"}, Count: 1, Objects: []host.Leftover{{Key: key}}}},
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.RequestURI() {
+		case "/status":
+			_ = json.NewEncoder(w).Encode(status)
+		case "/status/reconciles?kind=website&name=hello&namespace=web":
+			_ = json.NewEncoder(w).Encode([]host.Reconcile{{
+				Plugin: "site", Controller: "main", Key: key, Causes: []abi.Cause{{Type: abi.CauseUpdated, Watch: "sites", Key: key}},
+				Outcome: abi.OutcomeRetry, Message: hostile, Next: time.Date(2030, 1, 2, 3, 4, 5, 0, time.Local),
+			}})
+		default:
+			fmt.Fprint(w, "[]")
+		}
+	}))
+	defer server.Close()
+	t.Setenv("DAVIT_ADMIN_ADDR", server.Listener.Addr().String())
+
+	text := wantOutput(t, "status", "b is ready and a standby", "site Failed 0123456789ab - site.yaml truncated",
+		"site/main true 3 0 0 9 2 boom", "site/main/pods v1 Pod waiting forbidden", "davit release --finalizer a.test/f")
+	for _, commandLine := range []string{"why website/hello -n web", "why website/web/hello"} {
+		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "result retry: boom", "next 2030-01-02 03:04:05")
+	}
+	if strings.Contains(text, "\x1b") || strings.Contains(text, "goroutine") {
+		t.Errorf("a plugin's text is not kept to one plain line: %q", text)
+	}
+	wantOutput(t, "status -o json", `"state": "Failed"`)
+	wantOutput(t, "why pod/other", "no reconcile of pod/other", "the lease is held by a")
+	wantOutput(t, "status --admin-addr "+server.URL+"/other", "does not answer like a Davit host")
+	server.Close()
+	wantOutput(t, "status", "error: no host answers at", "port-forward")
+}

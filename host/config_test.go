@@ -1,0 +1,78 @@
+package host
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+func configFile(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "davit.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestFlagsOverrideVariablesWhichOverrideTheFile(t *testing.T) {
+	t.Setenv("DAVIT_CONFIG", configFile(t, "leaseName: file\nleaseNamespace: file\npluginDir: file\nidleTimeout: 0\nmaxStores: 7\nlogLevel:\n"))
+	for _, variable := range []string{
+		"DAVIT_LEASE_NAME=variable", "DAVIT_LEASE_NAMESPACE=variable", "DAVIT_LEADER_ELECT=false", "DAVIT_IMAGE_CACHE_MIB=9", "DAVIT_ADMIN_ADDR=", "DAVIT_PPROF=",
+		"DAVIT_PORT=tcp://10.0.0.1:80", "DAVIT_SERVICE_HOST=10.0.0.1", "DAVIT_SERVICE_PORT_ADMIN=80", "DAVIT_METRICS_PORT_80_TCP_ADDR=10.0.0.1",
+	} {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	got, err := LoadConfig("", map[string]string{"lease-name": "flag", "lease-duration": "3s"})
+	want := DefaultConfig()
+	want.LeaseName, want.LeaseNamespace, want.PluginDir, want.LeaseDuration = "flag", "variable", "file", 3*time.Second
+	want.IdleTimeout, want.MaxStores, want.LeaderElect, want.ImageCacheMiB, want.AdminAddr = 0, 7, false, 9, ""
+	if want.ignored = got.ignored; got != want || err != nil || strings.Contains(got.ignored, "PORT") {
+		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestEverySpellingOfAConfigReadsTheSame(t *testing.T) {
+	for _, text := range []string{
+		"\ufeff# settings\r\nleaderElect: false # one host\r\nleaseDuration: 1m\r\n",
+		"---\nleaderElect: no\n---\nleaseDuration: \"60s\"\n---\n",
+		"{\n\t\"leaderElect\": false,\n\t\"leaseDuration\": \"1m\"\n}",
+	} {
+		if c, err := LoadConfig(configFile(t, text), nil); err != nil || c.LeaderElect || c.LeaseDuration != time.Minute {
+			t.Errorf("for %q got %+v, %v", text, c, err)
+		}
+	}
+}
+
+func TestABadSettingIsBlamedOnWhereItWasSet(t *testing.T) {
+	for _, test := range []struct{ file, variable, flag, want string }{
+		{file: "pprof: true\nplugin-dir: x", want: `davit.yaml:2: plugin-dir: unknown key; did you mean "pluginDir"?`},
+		{file: "leaseDuration: 15", want: "davit.yaml:1: leaseDuration: must be a duration with a unit"},
+		{file: "adminAddr: 8080", want: "davit.yaml:1: adminAddr: is a number but must be text"},
+		{file: "\nlogFormat: xml", want: "davit.yaml:2: logFormat: must be text or json"},
+		{file: "- pprof", want: "davit.yaml:1: is a list but must be an object"},
+		{file: "kind: Plugin", want: "manifests belong in --plugin-dir"},
+		{variable: "DAVIT_PLUGINS_DIR=x", want: "DAVIT_PLUGINS_DIR: unknown variable; did you mean DAVIT_PLUGIN_DIR?"},
+		{variable: "DAVIT_LEADER_ELECT=maybe", want: "DAVIT_LEADER_ELECT: must be true or false"},
+		{file: "maxStores: 5", variable: "DAVIT_MAX_STORES=0", want: "DAVIT_MAX_STORES: must be at least 1"},
+		{flag: "plugin-selector=a b", want: "--plugin-selector: must be a label selector"},
+		{flag: "admin-addr=8080", want: "--admin-addr: must be HOST:PORT"},
+	} {
+		t.Run(test.want, func(t *testing.T) {
+			if name, value, ok := strings.Cut(test.variable, "="); ok {
+				t.Setenv(name, value)
+			}
+			flags := map[string]string{}
+			if name, value, ok := strings.Cut(test.flag, "="); ok {
+				flags[name] = value
+			}
+			if _, err := LoadConfig(configFile(t, test.file), flags); !strings.Contains(fmt.Sprint(err), test.want) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}

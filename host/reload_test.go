@@ -1,0 +1,217 @@
+package host_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/davit-run/davit/host"
+)
+
+func TestKubeletVolumeSwapsLoadOnceEachAndEndOnTheNewest(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	link := func(target, name string) { e.must(os.Symlink(target, filepath.Join(e.dir, name))) }
+	publish := func(n int) {
+		folder := fmt.Sprintf("..2026_01_0%d", n)
+		e.write(folder+"/m.wasm", e.guest(strconv.Itoa(n)).wasm())
+		e.write(folder+"/plugin.yaml", e.manifest("app", "path: m.wasm", fmt.Sprintf("config: %d", n)))
+		link(folder, "..data_tmp")
+		e.must(os.Rename(filepath.Join(e.dir, "..data_tmp"), filepath.Join(e.dir, "..data")))
+		e.must(os.RemoveAll(filepath.Join(e.dir, fmt.Sprintf("..2026_01_0%d", n-2)))) // one old folder lingers
+	}
+	publish(1)
+	link("..data/m.wasm", "m.wasm")
+	link("..data/plugin.yaml", "plugin.yaml")
+	h := e.start(plane.RESTConfig())
+	h.idle()
+	for n := 2; n <= 4; n++ {
+		publish(n)
+		e.eventually(func() error { return unless(h.Status().Plugins[0].Loads >= uint64(n), "swap %d was not loaded", n) })
+	}
+	h.idle()
+	if plugins := h.Status().Plugins; len(plugins) != 1 || plugins[0].Loads != 4 || strings.Contains(h.log.String(), "level=ERROR") {
+		t.Errorf("want one plugin, four loads and no error, have %+v", plugins)
+	}
+	if config := e.wantServedBy("4").Get("init.config").Raw; config != "4" {
+		t.Errorf("the config is %s, want 4", config)
+	}
+}
+
+// Every reload reconciles every key, which would hide a lost update. A lost deletion cannot hide.
+func TestAHundredReloadsUnderLoadLoseNoEventAndKeepNoOldModule(t *testing.T) {
+	const reloads, ballast = 100, 256 << 10
+	e := newEnv(t)
+	proxy := e.proxy()
+	version := func(n int) guest { return guest{namespace: e.ns, version: strconv.Itoa(n), ballast: ballast} }
+	e.install("app", version(0))
+	h := e.start(proxy.RESTConfig())
+	h.idle()
+
+	usage := func() (heap int64, goroutines int) {
+		h.idle()
+		runtime.GC()
+		runtime.GC() // the first only empties the pools
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc), runtime.NumGoroutine()
+	}
+	var heapBefore int64
+	var goroutinesBefore, deleted int
+	for n := 1; n <= reloads; n++ {
+		e.write("app/.next", version(n).wasm())
+		e.must(os.Rename(filepath.Join(e.dir, "app/.next"), filepath.Join(e.dir, "app/m.wasm")))
+		e.eventually(func() error {
+			name := fmt.Sprintf("load-%d", deleted)
+			e.createMap(name)
+			e.delete(e.mapPath(name))
+			deleted++
+			return unless(h.Status().Plugins[0].Loads > uint64(n), "version %d was not loaded", n)
+		})
+		if n == reloads/5 {
+			heapBefore, goroutinesBefore = usage()
+		}
+	}
+	heap, goroutines := usage()
+	if grown := heap - heapBefore; grown > reloads*ballast/4 || goroutines > goroutinesBefore+20 {
+		t.Errorf("the heap grew by %d KiB, and goroutines went from %d to %d", grown>>10, goroutinesBefore, goroutines)
+	}
+	ended := map[string]bool{}
+	for _, name := range e.records().Get(`#(request.end.reason=="deleted")#.request.key.name`).Array() {
+		ended[name.Str] = true
+	}
+	if len(ended) != deleted {
+		t.Errorf("%d of %d deletions reached the plugin", len(ended), deleted)
+	}
+	lists := 0
+	for _, r := range proxy.Requests() {
+		if r.Resource == "configmaps" && r.Query.Get("sendInitialEvents") == "true" {
+			lists++
+		}
+	}
+	if lists != 1 {
+		t.Errorf("the ConfigMaps were listed %d times, want once", lists)
+	}
+	e.wantServedBy(strconv.Itoa(reloads))
+}
+
+func TestTheOldVersionRunsUntilAModuleIsWhole(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.install("app", e.guest("old"))
+	h := e.start(plane.RESTConfig())
+	old := h.await("app", host.PluginRunning, "")
+
+	next := e.guest("new").wasm()
+	for _, stage := range []struct{ content, reason string }{{"", "m.wasm"}, {next[:len(next)/2], "truncated"}} {
+		e.write("app/m.wasm", stage.content)
+		if p := h.await("app", host.PluginFailed, stage.reason); p.Digest != old.Digest {
+			t.Errorf("the running digest changed to %q", p.Digest)
+		}
+		e.wantServedBy("old")
+	}
+	e.write("app/m.wasm", next)
+	if p := h.await("app", host.PluginRunning, ""); p.Loads != 2 || p.Digest == old.Digest || p.Error != "" {
+		t.Errorf("after the whole module: %+v", p)
+	}
+	e.wantServedBy("new")
+}
+
+func TestADamagedManifestLeavesTheOldVersionRunning(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.install("app", e.guest("old"))
+	h := e.start(plane.RESTConfig())
+	h.idle()
+	whole := e.manifest("app", "path: m.wasm")
+	for content, reason := range map[string]string{
+		"":                                       "no longer holds a Plugin",
+		whole[:strings.Index(whole, "verbs")]:    "not valid YAML",
+		whole[:strings.Index(whole, "metadata")]: "metadata.name: is missing",
+		whole + "  limts: {}\n":                  `did you mean "limits"`,
+	} {
+		e.write("app/plugin.yaml", content)
+		h.await("app", host.PluginFailed, reason)
+		e.wantServedBy("old")
+	}
+	e.write("app/plugin.yaml", "# the same again\n"+whole)
+	if p := h.await("app", host.PluginRunning, ""); p.Loads != 1 {
+		t.Errorf("an unchanged plugin was loaded %d times", p.Loads)
+	}
+}
+
+func TestAPermissionIsTakenAwayAtOnceEvenIfTheNewVersionIsBroken(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.install("app", e.guest("old"))
+	h := e.start(plane.RESTConfig())
+	h.idle()
+	e.write("app/plugin.yaml", strings.Replace(e.manifest("app", "path: missing.wasm"), "verbs: [create]", "verbs: [get]", 1))
+	h.await("app", host.PluginFailed, "missing.wasm does not exist")
+	e.createMap("after")
+	e.eventually(func() error {
+		return unless(len(h.History("configmap", e.ns, "after")) > 0, "the old version has stopped")
+	})
+	if n := len(e.records().Array()); n != 0 {
+		t.Errorf("the old version created %d Records without the permission", n)
+	}
+	e.write("app/plugin.yaml", e.manifest("app", "path: m.wasm"))
+	h.idle()
+	e.wantServedBy("old")
+}
+
+func TestANewVersionWaitsBesideTheOldUntilItsWatchesSync(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.install("app", e.guest("old"))
+	h := e.start(plane.RESTConfig())
+	h.idle()
+
+	group := e.ns + ".example.com"
+	next := e.guest("new")
+	next.watch = `{"name":"later","controller":"main","apiVersion":"` + group + `/v1","kind":"Record"}`
+	e.write("app/next.wasm", next.wasm())
+	e.write("app/plugin.yaml", e.manifest("app", "path: next.wasm", "  - {apiGroups: ["+group+"], resources: [records], verbs: [list, watch]}"))
+	h.await("app", host.PluginWaiting, "watch later")
+	e.wantServedBy("old")
+
+	crd, err := os.ReadFile("testdata/record.yaml")
+	e.must(err)
+	e.apply(strings.ReplaceAll(string(crd), "test.example.com", group))
+	h.await("app", host.PluginRunning, "")
+	e.wantServedBy("new")
+}
+
+func TestANameClaimedTwiceIsReportedAndTheRunningPluginStays(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.install("app", e.guest("first"))
+	h := e.start(plane.RESTConfig())
+	h.idle()
+	e.write("aaa/m.wasm", e.guest("second").wasm())
+	e.write("aaa/plugin.yaml", e.manifest("app", "path: m.wasm"))
+	h.await("app", host.PluginConflict, "already declared by "+filepath.Join(e.dir, "app/plugin.yaml"))
+	e.wantServedBy("first")
+
+	e.must(os.RemoveAll(filepath.Join(e.dir, "app")))
+	h.idle()
+	e.wantServedBy("second")
+}
+
+func TestPluginsCarryOnWhileTheirFolderIsGone(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.install("app", e.guest("old"))
+	h := e.start(plane.RESTConfig())
+	h.idle()
+	e.must(os.Rename(e.dir, e.dir+".away"))
+	e.eventually(func() error { return unless(len(h.Status().Errors) == 1, "the missing folder is not reported") })
+	e.wantServedBy("old")
+	e.install("app", e.guest("new"))
+	h.idle()
+	e.wantServedBy("new")
+}

@@ -1,0 +1,228 @@
+package host_test
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/tidwall/gjson"
+
+	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/controlplane"
+)
+
+const pluginsPath = "/apis/davit.dev/v1alpha1/plugins/"
+
+func (e env) installPluginCRD() {
+	e.Helper()
+	e.must(controlplane.InstallCRDs(e.Context(), plane.RESTConfig(), "internal/manifest/crd.yaml"))
+}
+
+func newRegistry() http.Handler { return registry.New(registry.Logger(log.New(io.Discard, "", 0))) }
+
+func (e env) serve(handler http.Handler) *httptest.Server {
+	server := httptest.NewServer(handler)
+	e.Cleanup(server.Close)
+	return server
+}
+
+// push publishes a guest under the tag of its version, as a plugin with the name of the test's namespace.
+func (e env) push(server *httptest.Server, g guest, more ...string) (image string) {
+	e.Helper()
+	author := env{e.TB, e.ns, e.TempDir()}
+	author.install(e.ns, g, more...)
+	image = server.Listener.Addr().String() + "/plugins/app:" + g.version
+	_, err := host.Push(e.Context(), filepath.Join(author.dir, e.ns), image)
+	e.must(err)
+	return image
+}
+
+// awaitResource waits until the status of the test's Plugin is about its current spec, and has these
+// reasons for Ready and Available.
+func (e env) awaitResource(ready, available string) (status gjson.Result) {
+	e.Helper()
+	e.eventually(func() error {
+		object := e.get(pluginsPath + e.ns)
+		status = object.Get("status")
+		current := status.Get("observedGeneration").Int() == object.Get("metadata.generation").Int()
+		return unless(current && status.Get("conditions.#.reason").Raw == fmt.Sprintf("[%q,%q]", ready, available), "want %s and %s, have %s", ready, available, status)
+	})
+	if got := status.Get("conditions.0.status").Str; (got == "True") != (ready == "Running") {
+		e.Errorf("Ready is %s in state %s", got, ready)
+	}
+	return status
+}
+
+// It is not parallel, so that no other test needs the CRD meanwhile.
+func TestAMissingPluginCRDIsNoErrorAndMayBeInstalledLater(t *testing.T) {
+	e := newEnv(t)
+	const crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/plugins.davit.dev"
+	if e.get(crd).Get("spec").Exists() {
+		e.delete(crd)
+		e.eventually(func() error { return unless(!e.get(crd).Get("spec").Exists(), "the CRD remains") })
+	}
+	h := e.start(plane.RESTConfig(), withResources)
+	h.idle()
+	if s, log := h.Status(), h.log.String(); !s.Ready || len(s.Errors) > 0 || strings.Contains(log, "level=WARN") || strings.Contains(log, "level=ERROR") {
+		t.Errorf("with no CRD: %+v", s)
+	}
+	e.installPluginCRD()
+	e.apply(e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), e.guest("v1"))))
+	e.wantServedBy("v1")
+}
+
+func TestAPluginResourceIsUpgradedRolledBackSuspendedAndRemoved(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	server := e.serve(newRegistry())
+	v1, v2 := e.push(server, e.guest("v1")), e.push(server, e.guest("v2"))
+	h := e.start(plane.RESTConfig(), withResources)
+
+	e.apply(e.manifest(e.ns, "image: "+v1, "config: {n: 9007199254740993}"))
+	digest := e.awaitResource("Running", "CurrentVersion").Get("digest").Str
+	e.contains(e.wantServedBy("v1").Get("init.config").Raw, "9007199254740993")
+
+	e.apply(e.manifest(e.ns, "image: "+v2+"-typo"))
+	status := e.awaitResource("Failed", "PreviousVersion")
+	e.contains(status.Raw, digest, "spec.module.image", "check the name and tag")
+	e.wantServedBy("v1")
+
+	e.apply(e.manifest(e.ns, "image: "+v2))
+	if next := e.awaitResource("Running", "CurrentVersion").Get("digest").Str; next == digest || !strings.HasPrefix(next, "sha256:") {
+		t.Errorf("the digest went from %s to %s", digest, next)
+	}
+	e.wantServedBy("v2")
+
+	e.apply(e.manifest(e.ns, "image: "+v2, "suspend: true"))
+	if status := e.awaitResource("Suspended", "Suspended"); status.Get("digest").Str != "" || len(h.Status().Stores) != 0 {
+		t.Errorf("a suspended plugin keeps a digest or a store: %s", status)
+	}
+	e.apply(e.manifest(e.ns, "image: "+v1))
+	e.wantServedBy("v1")
+
+	e.delete(pluginsPath + e.ns)
+	h.awaitNoPlugins()
+}
+
+func TestOnlyTheLeaderWritesStatus(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	server := e.serve(newRegistry())
+	leader := e.start(plane.RESTConfig(), withResources, withElection)
+	leader.idle()
+	proxy := e.proxy()
+	standby := e.start(proxy.RESTConfig(), withResources, withElection)
+	wrote := func() bool {
+		return slices.ContainsFunc(proxy.Requests(), func(r controlplane.Request) bool { return r.Resource == "plugins" && r.Verb == "patch" })
+	}
+	for _, version := range []string{"v1", "v2"} {
+		e.apply(e.manifest(e.ns, "image: "+e.push(server, e.guest(version))))
+		e.awaitResource("Running", "CurrentVersion")
+	}
+	standby.await(e.ns, host.PluginRunning, "")
+	if s := standby.Status(); wrote() || !s.Ready || s.Leadership.Role != "standby" {
+		t.Errorf("the standby wrote status (%v), or is not a ready standby: %+v", wrote(), s)
+	}
+	leader.stop()
+	e.apply(e.manifest(e.ns, "image: "+e.push(server, e.guest("v3"))))
+	if e.awaitResource("Running", "CurrentVersion"); !wrote() {
+		t.Error("the new leader wrote no status")
+	}
+}
+
+func TestASelectorMovesAPluginBetweenHosts(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	e.install("in-folder", e.guest("in no shard"))
+	shard := func(name string) running {
+		return e.start(plane.RESTConfig(), withResources, func(c *host.Config) { c.PluginSelector += ",shard=" + name })
+	}
+	a, b := shard("a"), shard("b")
+	own := e.ns + ".example.com/own"
+	e.apply(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: %s, finalizers: [%s]}}", e.ns, own))
+	plugin := e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), e.guest("v1")), "finalizers: ["+own+"]")
+	for _, step := range []struct {
+		label    string
+		to, from running
+	}{{"a", a, b}, {"b", b, a}} {
+		e.apply(strings.Replace(plugin, "labels: {", "labels: {shard: "+step.label+", ", 1))
+		step.to.await(e.ns, host.PluginRunning, "")
+		step.from.awaitNoPlugins()
+		e.wantServedBy("v1")
+	}
+	if removed := a.Status().Removed; len(removed) != 0 {
+		t.Errorf("a move is reported as a removal: %+v", removed)
+	}
+}
+
+func TestAResourceThatClaimsTheNameOfAFileSaysSo(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	e.install(e.ns, e.guest("file"))
+	e.apply(e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), e.guest("resource"))))
+	e.start(plane.RESTConfig(), withResources)
+	e.contains(e.awaitResource("Conflict", "Conflict").Raw, "already declared by "+e.dir)
+	e.wantServedBy("file")
+}
+
+func TestAHostStartsFromItsCacheWhileTheRegistryIsDown(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	var down atomic.Bool
+	up, cache := newRegistry(), t.TempDir()
+	server := e.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		up.ServeHTTP(w, r)
+	}))
+	cached, uncached := e.push(server, e.guest("v1")), e.push(server, e.guest("v2"))
+	e.write("plugin.yaml", e.manifest("app", "image: "+cached))
+	withCache := func(c *host.Config) { c.CacheDir = cache }
+	first := e.start(plane.RESTConfig(), withCache)
+	first.idle()
+	first.stop()
+	down.Store(true)
+
+	h := e.start(plane.RESTConfig(), withCache)
+	e.wantServedBy("v1")
+	e.write("plugin.yaml", e.manifest("app", "image: "+uncached))
+	h.await("app", host.PluginFailed, "check that the registry is up")
+	e.wantServedBy("v1")
+	down.Store(false)
+	h.await("app", host.PluginRunning, "")
+	e.wantServedBy("v2")
+}
+
+func TestTheSchemaRefusesABadPlugin(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	const image = "image: localhost:1/never:pulled"
+	for want, plugin := range map[string]string{
+		"davit push":                   e.manifest(e.ns, "path: m.wasm"),
+		"spec.module.image":            e.manifest(e.ns, "image: app"),
+		"spec.permisions":              e.manifest(e.ns, image, "permisions: []"),
+		"spec.permissions[2].verbs[0]": e.manifest(e.ns, image, `  - {apiGroups: [""], resources: [pods], verbs: [read]}`),
+		"spec.limits.timeout":          e.manifest(e.ns, image, "limits: {timeout: 2h}"),
+		"spec.limits.memory":           e.manifest(e.ns, image, "limits: {memory: 128MB}"),
+		"spec.http.allow[0]":           e.manifest(e.ns, image, "http: {allow: [example.com]}"),
+	} {
+		e.contains(fmt.Sprint(e.tryApply(plugin)), want)
+	}
+	e.apply(e.manifest(e.ns, image, "limits: {memory: 5Gi, timeout: 1m30s}"))
+	e.start(plane.RESTConfig(), withResources)
+	e.contains(e.awaitResource("Failed", "Failed").Raw, "plugins.davit.dev/"+e.ns+": spec.limits.memory: must be from 1Mi to 4Gi")
+}
