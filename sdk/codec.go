@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"sync"
 
+	"github.com/davit-run/davit/sdk/internal/rawjson"
 	"github.com/davit-run/davit/sdk/internal/shape"
 )
 
@@ -45,6 +46,9 @@ func decode(text []byte, into any) error {
 func encode(value any) ([]byte, error) {
 	if o, ok := value.(*Object); ok && o != nil {
 		return o.MarshalJSON()
+	}
+	if m, ok := value.(Map); ok {
+		return rawjson.Append(make([]byte, 0, 512), m)
 	}
 	return json.Marshal(value)
 }

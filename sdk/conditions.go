@@ -13,8 +13,8 @@ type Status struct {
 	ObservedGeneration int64      `json:"observedGeneration,omitempty"`
 	Conditions         Conditions `json:"conditions,omitempty"`
 
-	generation int64 // of the object that holds it
-	touched    bool  // SetCondition was called
+	generation int64    // of the object that holds it
+	touched    []string // the types given to SetCondition
 }
 
 // ownStatus finds a Status through any embedding.
@@ -22,10 +22,20 @@ type ownStatus interface{ own() *Status }
 
 func (s *Status) own() *Status { return s }
 
+// observe records the generation that the reconcile acted on.
+func (s *Status) observe(generation int64) {
+	s.ObservedGeneration = generation
+	for i, c := range s.Conditions {
+		if slices.Contains(s.touched, c.Type) {
+			s.Conditions[i].ObservedGeneration = generation
+		}
+	}
+}
+
 // SetCondition adds or changes a condition. reason is one CamelCase word. The time of the last
 // transition moves only if the truth changes, so setting the same condition again writes nothing.
 func (s *Status) SetCondition(conditionType string, isTrue bool, reason, message string) {
-	s.touched = true
+	s.touched = append(s.touched, conditionType)
 	next := Condition{Type: conditionType, Status: "False", Reason: reason, Message: message, ObservedGeneration: s.generation}
 	if isTrue {
 		next.Status = "True"

@@ -36,7 +36,7 @@ func finalizersOf(text []byte) []string {
 }
 
 func (t tracked) setFinalizer(name string, wanted bool) (err error) {
-	text, id := t.text, identify(t.text)
+	text, id := t.text, t.id
 	if !diff.Covers(t.fields, finalizersPath) {
 		if text, err = t.session.get(abi.Get{Key: id.Key, Fields: []string{finalizersPath}}); err != nil {
 			return err

@@ -40,7 +40,7 @@ func (op operation) applyOwned(ctx context.Context, owner any, key Key, body any
 	if !rawjson.IsObject(text) {
 		return nil, Terminal(fmt.Errorf("apply %s: the body is a %T, which does not marshal to an object", key, body))
 	}
-	id, metadata := identify(parent.text), rawjson.Get(text, "metadata")
+	id, metadata := parent.id, rawjson.Get(text, "metadata")
 	key.Namespace = cmp.Or(id.Namespace, rawjson.String(rawjson.Get(metadata, "namespace")))
 
 	// If this read lags, the API server still refuses a second controller reference.
@@ -76,7 +76,7 @@ func ControllerReference(ctx context.Context, owner any) (OwnerReference, error)
 	if err != nil {
 		return OwnerReference{}, fmt.Errorf("refer to an owner: %w", err)
 	}
-	return identify(t.text).controllerReference(), nil
+	return t.id.controllerReference(), nil
 }
 
 func (id identity) controllerReference() OwnerReference {

@@ -109,7 +109,7 @@ func (c *controller) release(ctx context.Context, s *session, e ending) (Result,
 	if err != nil {
 		return Done, fmt.Errorf("release %s, which left the watch, from the finalizer %s: %w", s.key, c.finalizer, err)
 	}
-	if identify(text).terminating && slices.Contains(finalizersOf(text), c.finalizer) {
+	if isTerminating(text) && slices.Contains(finalizersOf(text), c.finalizer) {
 		return c.runObject(ctx, s, text)
 	}
 	if err := c.notify(ctx, s, c.onLeave, e); err != nil {
@@ -127,8 +127,12 @@ func (c *controller) release(ctx context.Context, s *session, e ending) (Result,
 	return Done, IgnoreNotFound(t.setFinalizer(c.finalizer, false))
 }
 
+func isTerminating(text []byte) bool {
+	return !rawjson.IsNull(rawjson.Get(text, "metadata", "deletionTimestamp"))
+}
+
 func (c *controller) runObject(ctx context.Context, s *session, text []byte) (Result, error) {
-	terminating := !rawjson.IsNull(rawjson.Get(text, "metadata", "deletionTimestamp"))
+	terminating := isTerminating(text)
 	finalizing := terminating && c.finalizer != "" && slices.Contains(finalizersOf(text), c.finalizer)
 	if terminating && !finalizing && !c.terminating {
 		return Done, nil
@@ -149,17 +153,14 @@ func (c *controller) runObject(ctx context.Context, s *session, text []byte) (Re
 	if finalizing {
 		handler = c.finalize
 	}
-	// A Save in the handler can bring in a generation that the handler did not act on.
-	var generation int64
-	if status := t.ownStatus(); status != nil {
-		generation = status.generation
-	}
+	generation := t.id.generation
+	s.generation = generation
 	result, err := handler(ctx, t.value)
 	if finalizing && err == nil && result == Done {
 		return Done, IgnoreNotFound(t.setFinalizer(c.finalizer, false))
 	}
-	if status := t.ownStatus(); status != nil && generation != 0 && (err == nil || status.touched) {
-		status.ObservedGeneration = generation
+	if status := t.ownStatus(); status != nil && generation != 0 && (err == nil || status.touched != nil) {
+		status.observe(s.generation)
 	}
 	return result, errors.Join(err, IgnoreNotFound(t.saveStatus(new(options), true)))
 }

@@ -11,17 +11,19 @@ import (
 // record ties a Go value to the text that it was decoded from, so that its edits can be found.
 type record struct {
 	text   []byte
+	id     identity // of text
 	fields []string // to which text was cut
 	layout *layout
 	status *statusBase // nil while text serves as the base
 }
+
+func (r *record) setText(text []byte) { r.text, r.id = text, identify(text) }
 
 // identity is what every object from the host carries, however it was cut.
 type identity struct {
 	Key
 	uid, version string
 	generation   int64
-	terminating  bool
 }
 
 func identify(text []byte) (id identity) {
@@ -55,8 +57,6 @@ func (id *identity) readMetadata(text []byte) {
 			id.version = rawjson.String(c.Value)
 		case "generation":
 			id.generation = parseInt(c.Value)
-		case "deletionTimestamp":
-			id.terminating = !rawjson.IsNull(c.Value)
 		}
 	}
 }
@@ -73,7 +73,7 @@ func (s *session) load(value any, text []byte, fields []string, l *layout) (trac
 	if err := decode(text, value); err != nil {
 		return tracked{}, fmt.Errorf("decode %s into %s: %w", identify(text).Key, l.typ, err)
 	}
-	t := tracked{&record{text: text, fields: fields, layout: l}, s, value}
+	t := tracked{&record{text: text, id: identify(text), fields: fields, layout: l}, s, value}
 	t.bindStatus()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -112,10 +112,7 @@ func track(ctx context.Context, value any) (tracked, error) {
 	id := identify(text)
 	var original *record
 	for _, r := range s.records {
-		if r.layout.typ != v.Type().Elem() {
-			continue
-		}
-		if other := identify(r.text); other.uid != id.uid || other.version != id.version {
+		if r.layout.typ != v.Type().Elem() || r.id.uid != id.uid || r.id.version != id.version {
 			continue
 		}
 		if original != nil && !rawjson.Equal(original.text, r.text) {
@@ -126,7 +123,7 @@ func track(ctx context.Context, value any) (tracked, error) {
 	if original == nil {
 		return tracked{}, fmt.Errorf("%T %q was not read in this reconcile: pass an object that the SDK returned", value, id.Name)
 	}
-	r := &record{text: original.text, fields: original.fields, layout: original.layout}
+	r := &record{text: original.text, id: original.id, fields: original.fields, layout: original.layout}
 	s.records[value] = r
 	return tracked{r, s, value}, nil
 }

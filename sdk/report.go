@@ -24,7 +24,7 @@ func event(ctx context.Context, e abi.Event, opts []Option) {
 	if err == nil && o.about != nil {
 		var t tracked
 		if t, err = track(ctx, o.about); err == nil {
-			id := identify(t.text)
+			id := t.id
 			e.Key, e.UID = id.Key, id.uid
 		}
 	}

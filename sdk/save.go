@@ -55,7 +55,7 @@ func (t tracked) update(o *options) error {
 	if err != nil {
 		return err
 	}
-	whole, id := t.text, identify(t.text)
+	whole, id := t.text, t.id
 	if len(t.fields) > 0 {
 		if whole, err = t.session.get(abi.Get{Key: id.Key}); err != nil {
 			return err
@@ -99,7 +99,7 @@ func (t tracked) changes(withStatus bool) (patch []byte, fragile bool, err error
 		patch, err = d.Patch(e)
 	}
 	if err != nil {
-		return nil, false, fmt.Errorf("find the changes to %s: %w", identify(t.text).Key, err)
+		return nil, false, fmt.Errorf("find the changes to %s: %w", t.id.Key, err)
 	}
 	return patch, d.Fragile, nil
 }
@@ -118,7 +118,7 @@ func (t tracked) refresh(text []byte, keepStatus bool) error {
 		t.status = nil
 	}
 	reflect.ValueOf(t.value).Elem().Set(reflect.ValueOf(next.value).Elem())
-	t.text = text
+	t.setText(text)
 	t.bindStatus()
 	return nil
 }
@@ -126,7 +126,7 @@ func (t tracked) refresh(text []byte, keepStatus bool) error {
 // adopt takes in a write that changed only the given members of metadata, leaving other edits unsaved.
 func (t tracked) adopt(metadata rawjson.Builder) error {
 	patch := rawjson.Set(nil, metadata.Bytes(), "metadata")
-	t.text = rawjson.Merge(t.text, patch)
+	t.setText(rawjson.Merge(t.text, patch))
 	if o, ok := t.value.(*Object); ok {
 		o.text = rawjson.Merge(o.text, patch)
 		return nil

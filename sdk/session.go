@@ -20,6 +20,8 @@ type session struct {
 	mu      sync.Mutex
 	host    func(request []byte) []byte // returns a reply that the caller owns; nil once the export has returned
 	records map[any]*record             // by pointer to the Go value
+	// generation is that of the key's object, as far as the handler saw it or made it. Zero means unknown.
+	generation int64
 }
 
 type sessionKey struct{}

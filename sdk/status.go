@@ -49,7 +49,7 @@ func (t tracked) encodeStatus() ([]byte, error) {
 func (t tracked) markStatus(unedited tracked) error {
 	before, err := unedited.encodeStatus()
 	if err != nil {
-		return fmt.Errorf("encode the status of %s: %w", identify(t.text).Key, err)
+		return fmt.Errorf("encode the status of %s: %w", t.id.Key, err)
 	}
 	t.status = &statusBase{stored: rawjson.Get(t.text, "status"), before: before}
 	return nil
@@ -99,7 +99,7 @@ func (t tracked) ownStatus() *Status {
 
 func (t tracked) bindStatus() {
 	if s := t.ownStatus(); s != nil {
-		s.generation = parseInt(rawjson.Get(t.text, "metadata", "generation"))
+		s.generation = t.id.generation
 	}
 }
 
@@ -111,7 +111,7 @@ func (t tracked) saveStatus(o *options, last bool) error {
 	if err != nil || patch == nil {
 		return err
 	}
-	id, args := identify(t.text), o.write
+	id, args := t.id, o.write
 	args.Key, args.UID, args.Subresource, args.Fields = id.Key, id.uid, "status", t.fields
 	if last {
 		args.Fields = identityOnly
@@ -150,11 +150,17 @@ func (t tracked) statusSaved(text []byte, soleChange bool) error {
 	if o, ok := t.value.(*Object); ok {
 		o.text = rawjson.Set(o.text, status, "status")
 	} else if field := t.layout.statusField(t.value); field.IsValid() && status != nil {
+		var touched []string
+		if s := t.ownStatus(); s != nil {
+			touched = s.touched
+		}
 		field.SetZero()
 		if err := decode(status, field.Addr().Interface()); err != nil {
 			return fmt.Errorf("decode the status of %s: %w", identify(text).Key, err)
 		}
-		t.bindStatus()
+		if s := t.ownStatus(); s != nil {
+			s.generation, s.touched = t.id.generation, touched
+		}
 	}
 	if !soleChange {
 		return nil
@@ -184,7 +190,7 @@ func (t tracked) statusChanges() (patch []byte, fragile bool, err error) {
 		fragile = d.Fragile
 	}
 	if err != nil {
-		return nil, false, fmt.Errorf("find the changes to the status of %s: %w", identify(t.text).Key, err)
+		return nil, false, fmt.Errorf("find the changes to the status of %s: %w", t.id.Key, err)
 	}
 	if patch == nil {
 		return nil, false, nil

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
 )
 
 // Create creates an object and returns it as stored. body is anything that marshals to the object,
@@ -94,7 +95,25 @@ func (op operation) send(verb string, key Key, body []byte) ([]byte, error) {
 
 func (s *session) write(verb string, args abi.Write, body []byte) ([]byte, error) {
 	r, err := s.call(verb, &args, body)
+	if err == nil && args.Key == s.key && args.Subresource == "" && !args.DryRun && reachesSpec(body) {
+		// No event will wake the key for this generation. A larger step holds somebody else's edit too.
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.generation != 0 && identify(r.object).generation == s.generation+1 {
+			s.generation++
+		}
+	}
 	return r.object, err
+}
+
+// reachesSpec reports whether a write's body could move the object's generation.
+func reachesSpec(body []byte) bool {
+	for c := rawjson.Members(body); c.Next(); {
+		if key := string(c.Key()); key != "metadata" && key != "status" && key != "apiVersion" && key != "kind" {
+			return true
+		}
+	}
+	return rawjson.IsList(body)
 }
 
 // edit prepares a write to an object that was read.
@@ -112,7 +131,7 @@ func edit(ctx context.Context, obj any, what string, u use, opts []Option) (trac
 
 // write sends a write that is pinned to the object's UID, and to its version if o says so.
 func (t tracked) write(verb string, o *options, body []byte) ([]byte, error) {
-	id, args := identify(t.text), o.write
+	id, args := t.id, o.write
 	args.Key, args.UID = id.Key, id.uid
 	if o.ifUnchanged {
 		args.ResourceVersion = id.version

@@ -191,6 +191,7 @@ func self(ctx context.Context, p *probe) error {
 		return err
 	}
 	p.Status.Output = "kept"
+	p.Spec.Input = "saved"
 	p.SetLabel("saved", "yes")
 	if err := probes.Save(ctx, p); err != nil {
 		return err

@@ -80,6 +80,10 @@ func TestWritesToTheObjectLoseNoEditToItsStatus(t *testing.T) {
 		text, _ := p.MarshalJSON()
 		t.Errorf("got %s", text)
 	}
+	// Nothing wakes the key for the generation that it made itself.
+	if c := h.WaitCondition(probes.Key(h.Namespace, "p"), "First", true); c.ObservedGeneration != 2 || p.Int("status.observedGeneration") != 2 {
+		t.Errorf("observed the generations %d and %d, want 2", c.ObservedGeneration, p.Int("status.observedGeneration"))
+	}
 	if runs := h.Reconciles(probes.Key(h.Namespace, "p")); len(runs) != 1 {
 		t.Errorf("got %d reconciles, want 1: %+v", len(runs), runs)
 	}

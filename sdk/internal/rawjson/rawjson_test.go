@@ -77,6 +77,9 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 		if parse(t, merged); !Equal(text, canonical) || Equal(text, Join([][]byte{text})) {
 			t.Fatalf("Equal is wrong about %q", text)
 		}
+		if again, err := Append(nil, want); err != nil || !Equal(again, canonical) || !json.Valid(again) {
+			t.Fatalf("Append gave %q, %v", again, err)
+		}
 		members, isObject := want.(map[string]any)
 		if !isObject || !distinct {
 			return
@@ -112,5 +115,19 @@ func TestMalformedPathsAreRefused(t *testing.T) {
 		if keys, err := ParsePath(path); err == nil {
 			t.Errorf("%q was read as %q", path, keys)
 		}
+	}
+}
+
+func TestAppendWritesLiteralsAsMarshalDoesAndRefusesACycle(t *testing.T) {
+	m := map[string]any{
+		"z": []map[string]any{{"b": 1, "a": int64(-1 << 63)}, nil}, "y": []any(nil), "x": []any{true, nil, 1.5}, "w": "\"\\\xff", "v": map[string]any{},
+	}
+	want, _ := json.Marshal(m)
+	if got, err := Append(nil, m); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("got %s, %v; want %s", got, err, want)
+	}
+	m["self"] = m
+	if _, err := Append(nil, m); err == nil {
+		t.Error("a cycle was accepted")
 	}
 }
