@@ -47,6 +47,9 @@ func TestAFaultNamesItsCauseAndCostsTheInstance(t *testing.T) {
 	}
 	exit := wasi("proc_exit", w.I32, "")
 	input := w.Call(fInputOffset)
+	// bend gives the input's block the size that leads back to the block itself.
+	store := env("store_u64", w.I64+w.I64, "")
+	bend := input + w.Const64(8) + "\x7d" + w.Const64(-headerSize) + w.Call(fStockExtra)
 	e := newEngine(t, Options{})
 	for _, c := range []struct {
 		want    string
@@ -69,6 +72,8 @@ func TestAFaultNamesItsCauseAndCostsTheInstance(t *testing.T) {
 		{`failed: {"Url"`, stock(input+w.Call(fStockExtra), env("error_set", w.I64, "")), 0},
 		{"outside the memory", direct(w.Const64(1<<32) + w.Const64(1) + w.Call(fCall) + w.Drop), 0},
 		{"not the offset of an Extism block", stock(w.Const64(0) + w.Call(fBlockCall) + w.Drop), 0},
+		{"damaged the list of blocks", stock(bend+w.Const64(1)+w.Call(fStockExtra+1)+w.Drop, store, env("alloc", w.I64, w.I64)), 0},
+		{"damaged the list of blocks", stock(bend+w.Const64(1000)+w.Call(fLength)+w.Drop, store), 0},
 		{"http_request, which is off", stock(input+w.Const64(0)+w.Call(fStockExtra)+w.Drop, env("http_request", w.I64+w.I64, w.I64)), 0},
 		{"var_set, which is off", stock(input+input+w.Call(fStockExtra), env("var_set", w.I64+w.I64, "")), 0},
 	} {

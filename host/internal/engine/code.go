@@ -46,7 +46,7 @@ func compile(ctx context.Context, guarded []byte, dir string) (_ *code, err erro
 	}()
 	// With fewer than two workers a compilation cannot be cancelled.
 	ctx = experimental.WithCompilationWorkers(ctx, min(max(runtime.GOMAXPROCS(0), 2), 8))
-	ctx = experimental.WithFunctionListenerFactory(ctx, experimental.FunctionListenerFactoryFunc(listenForStart))
+	ctx = experimental.WithFunctionListenerFactory(ctx, experimental.FunctionListenerFactoryFunc(listenerFor))
 	c.plugin, err = extism.NewCompiledPlugin(ctx, extism.Manifest{
 		Wasm: []extism.Wasm{extism.WasmData{Data: guarded}},
 		// No allowed hosts, paths or config, and no room for variables or HTTP responses.

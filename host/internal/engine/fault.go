@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/guard"
 )
 
 // maxCause bounds the part of a fault's first line that comes from the guest or from wazero.
@@ -51,7 +52,7 @@ func (in *instance) cause(line, printed string) error {
 		return fmt.Errorf("was stopped at its deadline of %v; make it do less, or raise spec.limits.timeout", limits.Timeout)
 	case ended != nil:
 		return fmt.Errorf("was stopped: %w", ended)
-	case line == "stack overflow" || crash == "fatal error: stack overflow":
+	case in.depth != nil && in.depth.Get() > guard.MaxDepth || line == "stack overflow" || crash == "fatal error: stack overflow":
 		signal(in.module.engine.garbage) // the native stack was on the Go heap
 		return errors.New("ended in a stack overflow; look for recursion without an end")
 	case in.budget.exceeded && strings.Contains(printed, "runtime.newstack"):

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -28,6 +27,7 @@ type instance struct {
 	guest atomic.Pointer[api.Module]
 	// reconcile is kept for guests that bypass Extism, because wazero gives each lookup a new stack.
 	reconcile      api.Function
+	depth          api.MutableGlobal
 	stdout, stderr output
 
 	started  bool
@@ -74,21 +74,6 @@ func (in *instance) close() {
 	_ = in.plugin.Close(context.Background()) // it has no files that could fail to close
 	in.budget.release()
 	in.module.instances.Add(-1)
-}
-
-// listenForStart gets hold of the guest's api.Module, which Extism does not expose, as it is first entered.
-func listenForStart(def api.FunctionDefinition) experimental.FunctionListener {
-	if !slices.Contains(def.ExportNames(), guard.ExportStart) {
-		return nil
-	}
-	return experimental.FunctionListenerFunc(func(ctx context.Context, guest api.Module, _ api.FunctionDefinition, _ []uint64, stack experimental.StackIterator) {
-		in := instanceOf(ctx)
-		in.guest.Store(&guest)
-		if stack.Next() {
-			in.code.landmark.Store(uintptr(stack.ProgramCounter()))
-		}
-		in.abortIfEnded() // a stop that came earlier found no flag to set
-	})
 }
 
 // stop makes the running call trap. It is the only method that other goroutines call.
@@ -165,6 +150,7 @@ func (in *instance) enter(ctx context.Context, export string, request []byte) (r
 			return nil, err
 		}
 	}
+	in.depth.Set(0)
 	switch route := in.module.route; {
 	case !route.direct:
 		result, err = in.throughExtism(ctx, export, request)

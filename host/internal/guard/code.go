@@ -17,8 +17,8 @@ const (
 type rewriter struct {
 	*module
 	// The indexes of the added globals and functions.
-	fuel, stop, length int
-	refuel, enter      int
+	fuel, stop, depth, length int
+	refuel, enter             int
 	// references maps each function that ref.func names to its place in referenced.
 	references map[uint64]int
 	referenced []uint64
@@ -32,8 +32,12 @@ func (w *rewriter) code() ([]byte, error) {
 	err := w.parse(secCode, func(r *reader) {
 		function := len(w.Imports)
 		r.each(func() {
+			if function == len(w.functions) {
+				r.failf("it has more bodies than functions")
+				return
+			}
 			source := &reader{data: r.sized()}
-			if body = w.function(body[:0], source); source.err != nil {
+			if body = w.function(body[:0], source, w.types[w.functions[function]].params); source.err != nil {
 				r.fail(fmt.Errorf("function %d: %w", function, source.err))
 			}
 			out = appendSized(out, body)
@@ -51,40 +55,42 @@ func (w *rewriter) code() ([]byte, error) {
 // Code can only run again through a loop or a call, so every loop gets a check, and so does the entry
 // of a function. Two kinds of function need none there: one that reaches a loop before any branch
 // or call, as nearly all of Go's do, and a short one that calls nothing.
-func (w *rewriter) function(out []byte, r *reader) []byte {
-	w.readLocals(r)
-	out = append(out, r.data[:r.pos]...)
+func (w *rewriter) function(out []byte, r *reader, params int) []byte {
+	out, own := w.addLocal(out, r, params)
 	entry, copied := len(out), r.pos
-	var checkSpace [32]byte
-	check := w.burn(appendConst(getGlobal(checkSpace[:0], w.fuel), 1+len(r.data)/bytesPerUnit))
+	check := w.burn(appendConst(getGlobal(nil, w.fuel), 1+len(r.data)/bytesPerUnit))
 
 	var previous instruction
 	straight, covered, calls := true, false, false
-	depth := 1
-	for depth > 0 && r.err == nil {
+	for open := 1; open > 0 && r.err == nil; {
 		start := r.pos
 		in := w.instruction(r)
 		switch in.op {
 		case opBlock:
-			depth++
+			open++
 		case opLoop:
-			depth++
+			open++
 			covered = covered || straight
 			out, copied = append(append(out, r.data[copied:r.pos]...), check...), r.pos
 		case opIf:
-			depth++
+			open++
 			straight = false
 		case opEnd:
-			depth--
+			open--
 		case opBr, opBrIf, opBrTable, opReturn:
 			straight = false
 		case opCall, opCallIndirect:
 			straight, calls = false, true
+			out, copied = setGlobal(appendNumber(append(append(out, r.data[copied:start]...), opLocalGet), own), w.depth), start
 		case opRefFunc:
 			out, copied = w.reference(append(out, r.data[copied:start]...), in.operand), r.pos
 		case opMisc:
 			if short := previous.op == opI32Const && previous.operand <= 4*bytesPerUnit; in.bulk && !short {
 				out, copied = w.burnLength(append(out, r.data[copied:start]...)), start
+			}
+		case opLocalGet, opLocalSet, opLocalTee:
+			if in.operand >= uint64(own) {
+				r.failf("it names local %d, but has only %d", in.operand, own)
 			}
 		}
 		previous = in
@@ -92,22 +98,38 @@ func (w *rewriter) function(out []byte, r *reader) []byte {
 	if r.left() > 0 {
 		r.failf("it goes on after its end")
 	}
-	out = append(out, r.data[copied:]...)
-	if !covered && (calls || len(r.data) > bytesPerUnit) {
-		out = slices.Insert(out, entry, check...)
+	var prologue []byte
+	if calls {
+		prologue = w.descend(own)
 	}
-	return out
+	if !covered && (calls || len(r.data) > bytesPerUnit) {
+		prologue = append(prologue, check...)
+	}
+	return slices.Insert(append(out, r.data[copied:]...), entry, prologue...)
 }
 
-func (w *rewriter) readLocals(r *reader) {
+// addLocal copies the declarations of a function's locals, adds an i32, and returns its index.
+func (w *rewriter) addLocal(out []byte, r *reader, params int) ([]byte, int) {
 	var locals uint64
-	r.each(func() {
+	groups := r.count()
+	start := r.pos
+	for i := 0; i < groups && r.err == nil; i++ {
 		locals += uint64(r.u32())
 		r.valueType()
-	})
+	}
 	if w.locals += locals; locals > maxLocals || w.locals > maxModuleLocals {
 		r.failf("it has more than %d locals, or the module has more than %d", maxLocals, maxModuleLocals)
+		return out, 0
 	}
+	return append(append(appendNumber(out, groups+1), r.data[start:r.pos]...), 1, typeI32), params + int(locals)
+}
+
+// descend keeps the function's own depth in a local, and traps if it is too great. The function
+// passes it on through the global before each call, so nothing has to be undone on the way out.
+func (w *rewriter) descend(local int) []byte {
+	b := appendNumber(append(appendConst(getGlobal(nil, w.depth), 1), opI32Add, opLocalTee), local)
+	b = append(appendConst(b, MaxDepth), opI32GtU, opIf, typeEmpty)
+	return append(setGlobal(appendConst(b, MaxDepth+1), w.depth), opUnreachable, opEnd)
 }
 
 func getGlobal(b []byte, global int) []byte {

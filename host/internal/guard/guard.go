@@ -11,7 +11,7 @@ import (
 )
 
 // Version changes whenever Rewrite gives another output for the same input, so that caches miss.
-const Version = "3"
+const Version = "4"
 
 // The exports that Rewrite adds. They replace any of the same name.
 const (
@@ -19,11 +19,18 @@ const (
 	ExportStop = "davit.stop"
 	// ExportFuel is a mutable i32 global. Setting it to 0 brings the next refuelling forward.
 	ExportFuel = "davit.fuel"
+	// ExportDepth is a mutable i32 global, to set to 0 before each call. After a trap it is above
+	// MaxDepth if that was the cause.
+	ExportDepth = "davit.depth"
 	// ExportStart is a function to call first. It runs the module's start function, which would
 	// otherwise run during instantiation, before the host can reach ExportStop. It has the name that
 	// Extism calls without first initialising the guest.
 	ExportStart = "_start"
 )
+
+// MaxDepth is how deeply calls may nest. wazero's own limit lets one runaway recursion take more than
+// 100 MB of the host's heap.
+const MaxDepth = 50_000
 
 // Limits on what a module declares. wazero allocates for these outside the guest's memory.
 const (
@@ -73,7 +80,7 @@ func Rewrite(wasm []byte) ([]byte, error) {
 	}
 	w := &rewriter{
 		module: m, references: map[uint64]int{},
-		fuel: m.globals, stop: m.globals + 1, length: m.globals + 2,
+		fuel: m.globals, stop: m.globals + 1, depth: m.globals + 2, length: m.globals + 3,
 		refuel: len(m.functions), enter: len(m.functions) + 1,
 	}
 	code, err := w.code()
@@ -84,7 +91,7 @@ func Rewrite(wasm []byte) ([]byte, error) {
 	m.sections[secCode] = append(appendNumber(nil, len(m.functions)-len(m.Imports)+2), code...)
 	m.extend(secType, 1, []byte{typeFunc, 0, 0})
 	m.extend(secFunction, 2, appendNumber(appendNumber(nil, len(m.types)), len(m.types)))
-	m.extend(secGlobal, 3+len(w.referenced), w.addedGlobals())
+	m.extend(secGlobal, 4+len(w.referenced), w.addedGlobals())
 	m.sections[secTable] = m.boundedTables()
 	m.sections[secData] = m.joinedData()
 	m.sections[secExport] = w.allExports()
@@ -100,7 +107,7 @@ func (m *module) extend(id byte, n int, entries []byte) {
 }
 
 func (w *rewriter) addedGlobals() []byte {
-	b := bytes.Repeat([]byte{typeI32, 1, opI32Const, 0, opEnd}, 3)
+	b := bytes.Repeat([]byte{typeI32, 1, opI32Const, 0, opEnd}, 4)
 	for _, function := range w.referenced {
 		b = append(appendNumber(append(b, typeFuncref, 0, opRefFunc), int(function)), opEnd)
 	}
@@ -122,9 +129,10 @@ func (m *module) boundedTables() []byte {
 }
 
 func (w *rewriter) allExports() []byte {
-	b := append(appendNumber(nil, len(w.exports)+3), bytes.Join(w.exports, nil)...)
+	b := append(appendNumber(nil, len(w.exports)+4), bytes.Join(w.exports, nil)...)
 	b = appendNumber(append(appendSized(b, []byte(ExportStop)), kindGlobal), w.stop)
 	b = appendNumber(append(appendSized(b, []byte(ExportFuel)), kindGlobal), w.fuel)
+	b = appendNumber(append(appendSized(b, []byte(ExportDepth)), kindGlobal), w.depth)
 	return appendNumber(append(appendSized(b, []byte(ExportStart)), kindFunction), w.enter)
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	i32Add = "\x6a"
-	i32Sub = "\x6b"
+	i32Add = string(rune(opI32Add))
+	i32Sub = string(rune(opI32Sub))
 )
 
 // doubling calls next twice with one less, so it runs for 2^n steps with no loop and little stack.
@@ -124,6 +124,24 @@ func TestResultsSurviveRefuelling(t *testing.T) {
 	}
 }
 
+func TestCallsNestUpToTheLimitHoweverManyThereAre(t *testing.T) {
+	guest := instantiate(t, w.Module{Functions: []w.Function{
+		{Name: "nest", Params: w.I32, Locals: w.I64, Body: w.Get(0) + w.If(w.Get(0)+w.Const32(1)+i32Sub+w.Call(0))},
+		{Name: "tree", Params: w.I32, Body: doubling(w.Call(1))},
+	}})
+	depth := guest.ExportedGlobal(ExportDepth).(api.MutableGlobal)
+	for _, c := range []struct {
+		export string
+		n      uint64
+		traps  bool
+	}{{"nest", MaxDepth - 1, false}, {"nest", MaxDepth, true}, {"tree", 18, false}} {
+		depth.Set(0)
+		if _, err := guest.ExportedFunction(c.export).Call(t.Context(), c.n); (err != nil) != c.traps || (depth.Get() > MaxDepth) != c.traps {
+			t.Errorf("%s(%d) ended at depth %d with %v", c.export, c.n, depth.Get(), err)
+		}
+	}
+}
+
 func TestTablesCannotGrowWithoutBound(t *testing.T) {
 	guest := instantiate(t, w.Module{
 		Functions: []w.Function{{Name: "grow", Params: w.I32, Results: w.I32, Body: "\xd0\x70" + w.Get(0) + "\xfc\x0f\x00"}},
@@ -175,6 +193,7 @@ func refused() map[string][]byte {
 		"out of order":                  append(whole[:len(whole):len(whole)], secType, 1, 0),
 		"names global 0":                run(w.Const32(1000) + "\x24\x00").Bytes(),
 		"names global 1":                with(secExport, w.Vector("\x01g\x03\x01")),
+		"names local 0":                 run(w.Const32(0) + w.Set(0)).Bytes(),
 		"names function 1":              run(w.Call(1)).Bytes(),
 		"names function 2":              with(secElement, w.Vector("\x01\x00\x01\x02")),
 		"the opcode 0x12":               run("\x12\x00").Bytes(),

@@ -40,13 +40,18 @@ type module struct {
 	sections [sectionCount][]byte // nil if absent
 	names    []byte               // the content of the name section
 
-	types     []string
+	types     []signature
 	functions []int // the type of each, imports first
 	globals   int
 	memories  int
 	tables    []table
 	exports   [][]byte // the encoded entries that Rewrite keeps
 	start     int      // -1 if there is no start function
+}
+
+type signature struct {
+	text   string
+	params int
 }
 
 type table struct {

@@ -33,20 +33,22 @@ func (r *reader) limits() (low, high uint32) {
 }
 
 func (m *module) readTypes(r *reader) {
-	list := func() string {
+	list := func() (string, int) {
 		var names []string
 		r.each(func() {
 			if names = append(names, r.valueType()); len(names) > maxSignature {
 				r.failf("a function has more than %d parameters or results", maxSignature)
 			}
 		})
-		return "(" + strings.Join(names, ", ") + ")"
+		return "(" + strings.Join(names, ", ") + ")", len(names)
 	}
 	r.each(func() {
 		if form := r.byte(); form != typeFunc {
 			r.unsupported("the form of type", form)
 		}
-		if m.types = append(m.types, list()+" -> "+list()); len(m.types) > maxTypes {
+		params, n := list()
+		results, _ := list()
+		if m.types = append(m.types, signature{params + " -> " + results, n}); len(m.types) > maxTypes {
 			r.failf("it has more than %d types", maxTypes)
 		}
 	})
@@ -59,7 +61,7 @@ func (m *module) readImports(r *reader) {
 			r.failf("it imports %.80q from %.80q, and the host offers only functions; let the module define its own memory, tables and globals", name, from)
 		}
 		if t := m.readFunction(r); r.err == nil {
-			m.Imports = append(m.Imports, Import{Module: from, Name: name, Signature: m.types[t]})
+			m.Imports = append(m.Imports, Import{Module: from, Name: name, Signature: m.types[t].text})
 		}
 	})
 }
@@ -115,14 +117,14 @@ func (m *module) readExports(r *reader) {
 		switch r.byte() {
 		case kindFunction:
 			if f := r.index("function", len(m.functions)); r.err == nil {
-				m.Exports[name] = m.types[m.functions[f]]
+				m.Exports[name] = m.types[m.functions[f]].text
 			}
 		case kindGlobal:
 			r.index("global", m.globals)
 		default:
 			r.u32()
 		}
-		if name != ExportStart && name != ExportFuel && name != ExportStop {
+		if name != ExportStart && name != ExportFuel && name != ExportStop && name != ExportDepth {
 			m.exports = append(m.exports, r.data[start:r.pos])
 		}
 	})
