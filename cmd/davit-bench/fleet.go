@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// startingAtOnce bounds the baseline's processes that list at the same time, so that none is starved of its Lease.
+const startingAtOnce = 4
+
+// measureFleets runs many controllers over the same Pods. One fleet works at a time, while earlier ones rest.
+func (b *bench) measureFleets(ctx context.Context) error {
+	c, err := b.withPods(ctx, b.Pods)
+	if err != nil {
+		return err
+	}
+	b.logf("Building and compiling %d modules", b.Plugins)
+	if err := b.prepare(ctx, c, podControllers(b.Plugins)); err != nil {
+		return err
+	}
+	err = b.alternate(ctx, "Few controllers", []side{davit, shared}, func(ctx context.Context, s side, _ int) error {
+		fleet, err := b.startFleet(ctx, "fewPlugins", s, b.fewPlugins())
+		killAll(fleet)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// Two fleets of 20 processes take about 12 GB, so a third waits.
+	room := make(chan struct{}, 2)
+	resting, ctx := errgroup.WithContext(ctx)
+	resting.Go(func() error {
+		return b.alternate(ctx, "Fleet", []side{baseline, stripped, davit, shared, lean}, func(trial context.Context, s side, _ int) error {
+			leave := func() {}
+			if s == baseline || s == stripped {
+				room <- struct{}{}
+				leave = func() { <-room }
+			}
+			fleet, err := b.startFleet(trial, "fleet", s, b.Plugins)
+			resting.Go(func() error {
+				defer leave()
+				defer killAll(fleet)
+				if err != nil {
+					return nil // the trial reports it
+				}
+				return b.rest(ctx, s, fleet)
+			})
+			return err
+		})
+	})
+	return resting.Wait()
+}
+
+func killAll(fleet []*process) {
+	for _, p := range fleet {
+		p.kill()
+	}
+}
+
+// startFleet waits until n controllers have each reconciled every Pod. It returns the processes that it
+// started, even with an error.
+func (b *bench) startFleet(ctx context.Context, prefix string, s side, n int) ([]*process, error) {
+	each := n
+	if s == baseline || s == stripped {
+		each = 1
+	}
+	var fleet []*process
+	began := time.Now()
+	group, ctx := errgroup.WithContext(ctx)
+	starting := make(chan struct{}, startingAtOnce)
+	for names := range slices.Chunk(podControllers(n), each) {
+		starting <- struct{}{}
+		p, err := b.start(ctx, b.cluster, launch{side: s, controllers: names})
+		group.Go(func() error {
+			defer func() { <-starting }()
+			if err != nil {
+				return err
+			}
+			return p.awaitPass(ctx, b.Pods)
+		})
+		if err != nil {
+			break
+		}
+		fleet = append(fleet, p)
+	}
+	if err := group.Wait(); err != nil {
+		return fleet, err
+	}
+	took := time.Since(began)
+	u, err := usageOf(fleet...)
+	if err != nil {
+		return fleet, err
+	}
+	b.record(prefix+".time", s, took.Seconds())
+	b.record(prefix+".cpu", s, u.cpu)
+	b.record(prefix+".memory", s, u.peak)
+	return fleet, nil
+}
+
+// rest records what a fleet holds after a time with no work, and then what the baseline holds once it has
+// been told to return all that it can. Davit is told nothing.
+func (b *bench) rest(ctx context.Context, s side, fleet []*process) error {
+	busy, err := usageOf(fleet...)
+	if err != nil {
+		return err
+	}
+	if err := sleep(ctx, b.Idle); err != nil {
+		return err
+	}
+	idle, err := usageOf(fleet...)
+	if err != nil {
+		return fmt.Errorf("%s, at rest: %w", s, err)
+	}
+	b.record("idle.memory", s, idle.resident)
+	b.record("idle.cpu", s, idle.cpu-busy.cpu)
+	if s != davit {
+		for _, p := range fleet {
+			if _, err := p.get(ctx, "/free"); err != nil {
+				return err
+			}
+		}
+		if idle, err = usageOf(fleet...); err != nil {
+			return err
+		}
+	}
+	b.record("freed.memory", s, idle.resident)
+	return nil
+}

@@ -1,0 +1,120 @@
+// Davit-bench runs the same controllers on Davit and on controller-runtime, against a real control plane
+// on loopback, and compares what they cost. It needs Linux, Go and a checkout. docs/performance.md
+// describes the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// settings are the sizes of a benchmark.
+type settings struct {
+	Measures []string      `json:"measures"`
+	Runs     int           `json:"runs"`
+	Pods     int           `json:"pods"`
+	Plugins  int           `json:"plugins"`
+	Websites int           `json:"websites"`
+	Edits    int           `json:"edits"`
+	Idle     time.Duration `json:"idleNanoseconds"`
+
+	out, work string
+}
+
+// measure is a group of results that come from the same processes.
+type measure struct {
+	name string
+	run  func(*bench, context.Context) error
+}
+
+// measures is in the order of running: Pods are only ever added.
+var measures = []measure{
+	{"websites", (*bench).measureWebsites},
+	{"few", (*bench).measureFewPods},
+	{"start", (*bench).measureStart},
+	{"wake", (*bench).measureWake},
+	{"fleet", (*bench).measureFleets},
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "davit-bench:", err)
+		os.Exit(1)
+	}
+}
+
+func parseFlags(args []string, usage io.Writer) (settings, error) {
+	var s settings
+	var names []string
+	for _, m := range measures {
+		names = append(names, m.name)
+	}
+	f := flag.NewFlagSet("davit-bench", flag.ContinueOnError)
+	f.SetOutput(usage)
+	chosen := f.String("measures", strings.Join(names, ","), "what to measure")
+	f.IntVar(&s.Runs, "runs", 5, "runs of each side")
+	f.IntVar(&s.Pods, "pods", 10000, "Pods; growth is measured from a tenth of them")
+	f.IntVar(&s.Plugins, "plugins", 20, "controllers in a fleet; growth is measured from a tenth of them")
+	f.IntVar(&s.Websites, "websites", 1000, "Websites to create")
+	f.IntVar(&s.Edits, "edits", 500, "edits whose latency is measured in each run")
+	f.DurationVar(&s.Idle, "idle", 80*time.Second, "how long a fleet rests before its idle memory is read")
+	f.StringVar(&s.out, "out", "bin/bench", "folder for results.md, results.json and chart.svg")
+	f.StringVar(&s.work, "work", "", "folder that keeps programs and compiled code for the next time (default: a temporary one)")
+	if err := f.Parse(args); err != nil {
+		return s, err
+	}
+	s.Measures = strings.Split(*chosen, ",")
+	for _, name := range s.Measures {
+		if !slices.Contains(names, name) {
+			return s, fmt.Errorf("-measures: %q is none of %s", name, strings.Join(names, ", "))
+		}
+	}
+	switch {
+	case f.NArg() > 0:
+		return s, fmt.Errorf("unexpected argument %q; choose measures with -measures", f.Arg(0))
+	case min(s.Runs, s.Websites, s.Edits) < 1:
+		return s, errors.New("-runs, -websites and -edits must be at least 1")
+	case min(s.Pods, s.Plugins) < 2:
+		return s, errors.New("-pods and -plugins must be at least 2")
+	}
+	return s, nil
+}
+
+func (s settings) fewPods() int    { return max(s.Pods/10, 1) }
+func (s settings) fewPlugins() int { return max(s.Plugins/10, 1) }
+
+func run(ctx context.Context, args []string, stdout, progress io.Writer) error {
+	s, err := parseFlags(args, progress)
+	if err != nil {
+		return err
+	}
+	b, err := newBench(ctx, s, progress)
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	for _, m := range measures {
+		if !slices.Contains(s.Measures, m.name) {
+			continue
+		}
+		err := m.run(b, ctx)
+		if err := errors.Join(err, b.report().save(s.out)); err != nil {
+			return fmt.Errorf("measuring %s: %w", m.name, err)
+		}
+	}
+	b.logf("Wrote results.md, results.json and chart.svg to %s", s.out)
+	_, err = io.WriteString(stdout, b.report().markdown())
+	return err
+}

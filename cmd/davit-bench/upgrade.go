@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// editInterval is the time between the edits of one Pod during an upgrade, and so the least pause that can show.
+const editInterval = 20 * time.Millisecond
+
+// upgrade replaces a running controller while one Pod is edited steadily. The pause is the longest time
+// between two of the controller's writes, from before the upgrade until every Pod is reconciled again.
+func (b *bench) upgrade(ctx context.Context, old *process) error {
+	next := fmt.Sprint("next", time.Now().UnixNano()) // so that no compile cache has it
+	if old.side == davit {
+		if err := b.buildModule(ctx, next); err != nil {
+			return err
+		}
+	}
+	probe, err := b.newProbe(ctx)
+	if err != nil {
+		return err
+	}
+	defer probe.Stop()
+	if _, err := probe.roundTrip(ctx); err != nil {
+		return err
+	}
+
+	var pause time.Duration
+	var current *process
+	defer func() {
+		if current != nil {
+			current.kill()
+		}
+	}()
+	replaced, lastTag := make(chan struct{}), make(chan string, 1)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		defer close(replaced)
+		current, err = b.replace(ctx, old, next)
+		return err
+	})
+	group.Go(func() error { return editUntil(ctx, probe, replaced, lastTag) })
+	group.Go(func() (err error) {
+		pause, err = longestSilence(ctx, probe, lastTag)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	b.record("upgrade.pause", old.side, pause.Seconds())
+	return nil
+}
+
+// replace swaps Davit's module or restarts the baseline, and waits for the new version's pass over the
+// Pods. It returns the process that runs the new version, if one was started, even with an error.
+func (b *bench) replace(ctx context.Context, old *process, next string) (*process, error) {
+	before, err := usageOf(old)
+	if err != nil {
+		return nil, err
+	}
+	p, done, began := old, 0.0, time.Now()
+	if old.side == davit {
+		if done, err = old.reconciles(ctx, true); err == nil {
+			err = b.installModule(next, old.pluginDir, old.controllers[0])
+		}
+	} else if err = old.terminate(ctx); err == nil {
+		before = usage{}
+		p, err = b.start(ctx, b.cluster, launch{side: old.side, controllers: []string{next}, lease: old.lease})
+	}
+	if err != nil {
+		return p, err
+	}
+	first, err := p.awaitFirst(ctx, next)
+	if err != nil {
+		return p, err
+	}
+	if err := p.awaitReconciles(ctx, done+float64(b.Pods)); err != nil {
+		return p, err
+	}
+	after, err := usageOf(p)
+	if err != nil {
+		return p, err
+	}
+	b.record("upgrade.time", old.side, first.Sub(began).Seconds())
+	b.record("upgrade.cpu", old.side, after.cpu-before.cpu)
+	return p, nil
+}
+
+// editUntil edits the probe until stop is closed. It announces its last tag before it sets it.
+func editUntil(ctx context.Context, probe *probe, stop <-chan struct{}, lastTag chan<- string) error {
+	ticker := time.NewTicker(editInterval)
+	defer ticker.Stop()
+	for {
+		tag := probe.bench.unique("edit")
+		select {
+		case <-stop:
+			lastTag <- tag
+			return probe.edit(ctx, tag)
+		default:
+		}
+		if err := probe.edit(ctx, tag); err != nil {
+			return err
+		}
+		<-ticker.C
+	}
+}
+
+func longestSilence(ctx context.Context, probe *probe, lastTag <-chan string) (longest time.Duration, err error) {
+	var tag, last string
+	answered := time.Now()
+	_, err = await(ctx, probe, func(pod *metav1.PartialObjectMetadata) bool {
+		if now := time.Now(); tag != "" && pod.Labels[versionLabel] != tag {
+			longest, answered = max(longest, now.Sub(answered)), now
+		}
+		select {
+		case last = <-lastTag:
+		default:
+		}
+		tag = pod.Labels[versionLabel]
+		return tag == last
+	})
+	return longest, err
+}
