@@ -110,7 +110,7 @@ func (c config) reconcile(ctx context.Context, p *probe) (_ sdk.Result, err erro
 	case "fetch":
 		var response *sdk.HTTPResponse
 		if response, err = sdk.Fetch(ctx, sdk.HTTPRequest{Method: "POST", URL: fmt.Sprint(p.Spec.Input), Body: []byte{0, 255}}); err == nil {
-			p.Status.Output = fmt.Sprint(response.Status, response.Body)
+			p.Status.Output = fmt.Sprintf("%d %d", response.Status, response.Body)
 		}
 	}
 	p.Status.SetCondition("Ready", err == nil, "Ran", fmt.Sprint(err))

@@ -18,7 +18,7 @@ func ParsePath(path string) ([]string, error) {
 			keys, rest = append(keys, String(quoted)), rest[len(quoted)+2:]
 			continue
 		}
-		dotted := false
+		var dotted bool
 		if rest, dotted = strings.CutPrefix(rest, "."); dotted == (len(keys) == 0) {
 			return nil, badPath(path)
 		}
