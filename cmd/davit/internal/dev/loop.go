@@ -1,0 +1,122 @@
+package dev
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/cmd/davit/internal/project"
+	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/controlplane"
+)
+
+// pollInterval is how often files are compared. Polling sees every editor's way of saving, also on
+// mounts that report no events.
+const pollInterval = 200 * time.Millisecond
+
+// loop keeps the module and the CRDs up to date with their files. The host follows the module and
+// the manifest by itself.
+type loop struct {
+	project project.Project
+	cluster *rest.Config
+	host    *host.Host // nil during the first step
+	out     io.Writer
+
+	inputs        project.Inputs
+	sources, crds string // the stamps that were last acted on
+	reported      string
+}
+
+func (l *loop) follow(ctx context.Context) {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			l.report()
+			l.step(ctx)
+		}
+	}
+}
+
+// step takes each stamp before it acts, so that a save in the meantime causes another step.
+func (l *loop) step(ctx context.Context) {
+	if stamp := l.project.CRDStamp(); stamp != l.crds {
+		l.crds = stamp
+		if err := controlplane.InstallCRDs(ctx, l.cluster, l.project.CRDPaths()...); unlessStopped(ctx, err) != nil {
+			fmt.Fprintf(l.out, "error: %v\nSave the CRD to try again.\n", err)
+		} else if err == nil {
+			fmt.Fprintln(l.out, "CRDs are up to date")
+		}
+	}
+	if l.project.HasGo() && l.project.SourceStamp(l.inputs) != l.sources {
+		l.inputs = l.project.Inputs(ctx)
+		l.sources = l.project.SourceStamp(l.inputs)
+		if err := unlessStopped(ctx, l.build(ctx)); err != nil {
+			next := "Save to try again."
+			if l.plugin().Loads > 0 {
+				next = "The old version keeps running."
+			}
+			fmt.Fprintf(l.out, "error: %v\n%s\n", err, next)
+		}
+	}
+}
+
+func (l *loop) build(ctx context.Context) error {
+	p, err := project.Open(l.project.Dir) // the module's path may have changed
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(l.out, "Building", p.Name)
+	built, err := p.Build(ctx, l.out)
+	if err == nil {
+		fmt.Fprintln(l.out, built)
+	}
+	return err
+}
+
+func (l *loop) plugin() host.PluginStatus {
+	if l.host != nil {
+		for _, p := range l.host.Status().Plugins {
+			return p
+		}
+	}
+	return host.PluginStatus{}
+}
+
+// report prints the plugin's state when it changes.
+func (l *loop) report() {
+	p := l.plugin()
+	if p.State == "" || p.State == host.PluginLoading {
+		return
+	}
+	// A message may hold counts, which are no reason to print it again.
+	if state := fmt.Sprintln(p.Name, p.State, p.Loads, p.Error); state != l.reported {
+		l.reported = state
+		switch {
+		case p.State == host.PluginRunning:
+			fmt.Fprintf(l.out, "%s is running (version %d)\n", p.Name, p.Loads)
+		case p.Message == "":
+			fmt.Fprintf(l.out, "%s: %s\n", p.Name, p.State)
+		default:
+			fmt.Fprintf(l.out, "%s: %s: %s\n", p.Name, p.State, printable(p.Message))
+		}
+	}
+}
+
+// printable keeps a plugin's text from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '\n' || r == '\t' || unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, text)
+}

@@ -1,0 +1,89 @@
+package project
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Inputs lists what a build reads from outside Go's module cache, beyond the plugin's own Go files.
+type Inputs struct {
+	packages []string // folders
+	files    []string // embedded files, go.mod and go.sum
+}
+
+// Inputs asks Go for the plugin's inputs. Go names what it can even if the code does not compile.
+func (p Project) Inputs(ctx context.Context) (in Inputs) {
+	const format = `{{if and .Module (or .Module.Main .Module.Replace)}}{{.Dir}}{{"\t"}}{{.Module.GoMod}}{{range .EmbedFiles}}{{"\t"}}{{.}}{{end}}{{end}}`
+	in.files = []string{p.Manifest, filepath.Join(p.Dir, "go.mod"), filepath.Join(p.Dir, "go.sum")}
+	listed, _ := p.goCommand(ctx, "list", "-e", "-deps", "-buildvcs=false", "-race=false", "-f", format, ".").Output() // Build reports any failure
+	for line := range strings.Lines(string(listed)) {
+		if fields := strings.Split(strings.TrimSuffix(line, "\n"), "\t"); len(fields) >= 2 {
+			in.packages = append(in.packages, fields[0])
+			in.files = append(in.files, fields[1], filepath.Join(filepath.Dir(fields[1]), "go.sum"))
+			for _, name := range fields[2:] {
+				in.files = append(in.files, filepath.Join(fields[0], name))
+			}
+		}
+	}
+	slices.Sort(in.files)
+	in.files = slices.Compact(in.files)
+	return in
+}
+
+// SourceStamp returns a text that changes whenever a file that the build reads does. Other files,
+// such as a log in the plugin's folder, do not count.
+func (p Project) SourceStamp(in Inputs) string {
+	var stamp strings.Builder
+	stampTree(&stamp, p.Dir, isSource)
+	for _, dir := range in.packages {
+		entries, _ := os.ReadDir(dir) // a folder that has gone changes the stamp too
+		for _, entry := range entries {
+			if isSource(entry.Name()) {
+				stampFile(&stamp, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	for _, file := range in.files {
+		stampFile(&stamp, file)
+	}
+	return stamp.String()
+}
+
+// CRDStamp is SourceStamp for the files that may hold CRDs.
+func (p Project) CRDStamp() string {
+	var stamp strings.Builder
+	for _, path := range p.CRDPaths() {
+		stampTree(&stamp, path, func(string) bool { return true })
+	}
+	return stamp.String()
+}
+
+func stampTree(stamp *strings.Builder, root string, counts func(name string) bool) {
+	if target, err := filepath.EvalSymlinks(root); err == nil {
+		root = target
+	}
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error { // a file may go at any time
+		if err != nil {
+			return fs.SkipDir
+		}
+		hidden := path != root && (entry.Name()[0] == '.' || entry.Name() == "node_modules")
+		if entry.IsDir() && hidden {
+			return fs.SkipDir
+		}
+		if !entry.IsDir() && !hidden && counts(entry.Name()) {
+			stampFile(stamp, path)
+		}
+		return nil
+	})
+}
+
+func stampFile(stamp *strings.Builder, path string) {
+	if info, err := os.Stat(path); err == nil {
+		fmt.Fprintln(stamp, path, info.Size(), info.ModTime().UnixNano())
+	}
+}
