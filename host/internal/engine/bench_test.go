@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -81,15 +82,16 @@ func keepBusy(b *testing.B, m *Module) {
 		}
 		return []byte(`{"object":` + object + `}`)
 	}
-	for range 500 {
+	for range 200 {
 		if result, err := m.Reconcile(b.Context(), request, host); err != nil || !bytes.Contains(result, []byte(`"done"`)) {
-			b.Fatalf("%s, %v", result, err)
+			b.Errorf("%s, %v", result, err)
+			return
 		}
 	}
 }
 
-// BenchmarkResident reports what 20 different Go plugins add to the process: busy, with one
-// instance each, and then unloaded.
+// BenchmarkResident reports what 20 different Go plugins add to the process: after four workers
+// each have kept them all busy at once, and then unloaded.
 func BenchmarkResident(b *testing.B) {
 	const plugins = 20
 	wasm := wasmtest.Build(b, website)
@@ -97,8 +99,20 @@ func BenchmarkResident(b *testing.B) {
 		e := newEngine(b, Options{})
 		base := residentMB(b, e)
 		for i := range plugins {
-			keepBusy(b, start(b, e, variant(b, wasm, i), testLimits))
+			start(b, e, variant(b, wasm, i), testLimits)
 		}
+		var workers sync.WaitGroup
+		for _, m := range e.list() {
+			for range testLimits.Instances {
+				workers.Go(func() { keepBusy(b, m) })
+			}
+		}
+		workers.Wait()
+		instances := 0
+		for _, m := range e.list() {
+			instances += m.Stats().Instances
+		}
+		b.ReportMetric(float64(instances)/plugins, "instances/plugin")
 		b.ReportMetric((residentMB(b, e)-base)/plugins, "MB/busy-plugin")
 		for _, m := range e.list() {
 			m.shed(time.Now().Add(time.Hour), false)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -140,44 +139,6 @@ func TestCancellingAndClosingStopARunningGuest(t *testing.T) {
 	}
 	if _, err := m.Reconcile(t.Context(), nil, echo); !errors.Is(err, errClosed) || m.Stats().Loaded {
 		t.Errorf("a closed module gave %v and %+v", err, m.Stats())
-	}
-}
-
-func TestThePoolGrowsOnDemandUpToItsLimit(t *testing.T) {
-	m := start(t, newEngine(t, Options{}), relays()["direct"].Bytes(), testLimits)
-	for range 10 {
-		reconcile(t, m, "x")
-	}
-	if n := m.Stats().Instances; n != 1 {
-		t.Fatalf("calls in sequence used %d instances", n)
-	}
-	release := occupy(t, m, testLimits.Instances)
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
-	defer cancel()
-	_, err := m.Reconcile(ctx, nil, echo)
-	wantCause(t, err, "waiting for an instance")
-	release()
-	if n := m.Stats().Instances; n != testLimits.Instances {
-		t.Errorf("%d instances, want %d", n, testLimits.Instances)
-	}
-}
-
-// occupy holds n calls of a relay inside the host until release is called.
-func occupy(t *testing.T, m *Module, n int) (release func()) {
-	var inside, calls sync.WaitGroup
-	gate := make(chan struct{})
-	inside.Add(n)
-	for range n {
-		calls.Go(func() {
-			if _, err := m.Reconcile(t.Context(), []byte("x"), func(context.Context, []byte) []byte { inside.Done(); <-gate; return nil }); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	inside.Wait()
-	return func() {
-		close(gate)
-		calls.Wait()
 	}
 }
 

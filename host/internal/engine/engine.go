@@ -62,6 +62,7 @@ type Engine struct {
 	log         *slog.Logger
 	idleTimeout time.Duration
 	warm        atomic.Bool
+	active      atomic.Int64 // modules with a busy call
 
 	ctx     context.Context // ends on Close
 	cancel  context.CancelFunc

@@ -81,9 +81,8 @@ func (in *instance) serve(memory api.Memory, function string, offset, length uin
 		return tooLarge(fmt.Sprintf("the call has %d bytes, and the limit is %s; send less at a time", length, size(abi.MaxGuestMessage)))
 	}
 	request := view(memory, function, offset, length)
-	back := in.leave()
+	defer in.leave()()
 	reply := in.call(in.ctx, request)
-	back()
 	in.abortIfEnded()
 	if len(reply) > abi.MaxHostMessage {
 		return tooLarge(fmt.Sprintf("the reply has %d bytes, and the limit is %s; narrow it with fields, a selector or a limit", len(reply), size(abi.MaxHostMessage)))

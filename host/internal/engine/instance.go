@@ -105,7 +105,11 @@ func (in *instance) sleep(nanoseconds int64) {
 // leave starts a period that does not count as the guest's time, and returns the function that ends it.
 func (in *instance) leave() func() {
 	left := time.Now()
-	return func() { in.inHost += time.Since(left) }
+	in.module.blocked.Add(1)
+	return func() {
+		in.module.blocked.Add(-1)
+		in.inHost += time.Since(left)
+	}
 }
 
 // invoke calls an export under the deadline.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,12 +30,14 @@ type Module struct {
 	closing sync.Once
 
 	instances, memory, guestTime atomic.Int64
+	blocked                      atomic.Int64 // busy instances that wait for the host
 	wakes                        atomic.Uint64
 
 	mu       sync.Mutex
-	code     *code       // nil while unloaded, which needs busy == 0 and no idle instance
-	idle     []*instance // least recently used first, so that a surplus ages
-	busy     int
+	code     *code            // nil while unloaded, which needs busy == 0 and no idle instance
+	idle     []*instance      // least recently used first, so that a surplus ages
+	busy     int              // calls that have an instance, or are making one
+	waiting  []chan *instance // calls that hope for a busy instance, oldest first
 	lastUsed time.Time
 	setup    *setup
 }
@@ -133,63 +134,6 @@ func (m *Module) initialise(ctx context.Context, in *instance) error {
 		return errors.New("davit_init gave another answer on a new instance; it must depend on its request alone, not on time, randomness or the order of a map")
 	}
 	return err
-}
-
-// use lends an instance to f. The context that f gets also ends on Close.
-func (m *Module) use(ctx context.Context, f func(context.Context, *instance) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(m.ctx, func() { cancel(errClosed) })()
-	select {
-	case m.slots <- struct{}{}:
-		defer func() { <-m.slots }()
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
-	}
-
-	in, err := m.take()
-	if err != nil {
-		return err
-	}
-	defer func() { m.giveBack(in) }()
-	if in == nil {
-		if in, err = m.instantiate(ctx); err != nil {
-			return err
-		}
-	}
-	defer m.page(in.code)
-	return f(ctx, in)
-}
-
-// take counts a call as busy, and returns the latest idle instance if there is one.
-func (m *Module) take() (in *instance, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.ctx.Err() != nil {
-		return nil, errClosed
-	}
-	m.busy++
-	m.calls.Add(1)
-	if last := len(m.idle) - 1; last >= 0 {
-		in, m.idle[last], m.idle = m.idle[last], nil, m.idle[:last]
-	}
-	return in, nil
-}
-
-func (m *Module) giveBack(in *instance) {
-	defer m.calls.Done()
-	if in != nil && in.spoiled {
-		in.close()
-		in = nil
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.busy--
-	m.lastUsed = time.Now()
-	if in != nil {
-		in.lastUsed = m.lastUsed
-		m.idle = append(m.idle, in)
-	}
 }
 
 // Stats returns the module's current figures.

@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+)
+
+const (
+	// firstLook is how long a call waits before it takes instances that are in a host call for blocked.
+	firstLook, slowestLook = time.Millisecond, 32 * time.Millisecond
+	// longestWait is how long a call waits for an instance that computes, which may never finish.
+	longestWait = time.Second
+)
+
+// use lends an instance to f. The context that f gets also ends on Close.
+func (m *Module) use(ctx context.Context, f func(context.Context, *instance) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(m.ctx, func() { cancel(errClosed) })()
+	select {
+	case m.slots <- struct{}{}:
+		defer func() { <-m.slots }()
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
+	}
+
+	in, err := m.take(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { m.giveBack(in) }()
+	if in == nil {
+		if in, err = m.instantiate(ctx); err != nil {
+			return err
+		}
+	}
+	defer m.page(in.code)
+	return f(ctx, in)
+}
+
+// take counts a call as busy, and returns an instance, or nil if the call is to make one.
+//
+// An instance costs megabytes, and one more helps only if a core is free to run it. So a call waits
+// for a busy instance while the module already computes on its share of the cores.
+func (m *Module) take(ctx context.Context) (in *instance, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch last := len(m.idle) - 1; {
+	case m.ctx.Err() != nil:
+		return nil, errClosed
+	case last >= 0:
+		in, m.idle[last], m.idle = m.idle[last], nil, m.idle[:last]
+	case m.busy >= m.engine.coreShare():
+		return m.await(ctx)
+	}
+	m.addBusy(1)
+	return in, nil
+}
+
+// await is called with m.mu held, and lets go of it while it waits.
+func (m *Module) await(ctx context.Context) (in *instance, err error) {
+	handed, began := make(chan *instance, 1), time.Now()
+	m.waiting = append(m.waiting, handed)
+	timer := time.NewTimer(firstLook)
+	defer timer.Stop()
+	for look := firstLook; ; timer.Reset(look) {
+		m.mu.Unlock()
+		select {
+		case in = <-handed:
+			m.mu.Lock()
+			return in, nil
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		m.mu.Lock()
+		place := slices.Index(m.waiting, handed)
+		switch computing := m.busy - int(m.blocked.Load()); {
+		case place < 0:
+			return <-handed, nil
+		case ctx.Err() != nil:
+			err = fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
+		case computing < m.engine.coreShare() || time.Since(began) > longestWait:
+			m.addBusy(1)
+		default:
+			look = min(2*look, slowestLook)
+			continue
+		}
+		m.waiting = slices.Delete(m.waiting, place, place+1)
+		return nil, err
+	}
+}
+
+// giveBack passes a call's instance, or its right to make one, to the call that has waited longest.
+func (m *Module) giveBack(in *instance) {
+	if in != nil && in.spoiled {
+		in.close()
+		in = nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.waiting) > 0 {
+		m.waiting[0] <- in
+		m.waiting = slices.Delete(m.waiting, 0, 1)
+		return
+	}
+	m.lastUsed = time.Now()
+	if in != nil {
+		in.lastUsed = m.lastUsed
+		m.idle = append(m.idle, in)
+	}
+	m.addBusy(-1)
+}
+
+// addBusy is called with m.mu held.
+func (m *Module) addBusy(n int) {
+	if m.busy == 0 || m.busy+n == 0 {
+		m.engine.active.Add(int64(n))
+	}
+	m.busy += n
+	m.calls.Add(n)
+}
+
+// coreShare is how many cores each busy module would get, and at least one.
+func (e *Engine) coreShare() int {
+	return max(runtime.GOMAXPROCS(0)/max(int(e.active.Load()), 1), 1)
+}
