@@ -87,7 +87,7 @@ func Parse(file string, data []byte) ([]Document, error) {
 		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
 			return docs, nil
 		} else if err != nil {
-			return nil, syntaxError(file, err)
+			return nil, syntaxError(file, data, err)
 		}
 		doc := Document{File: file, root: node.Content[0]}
 		if items := child(doc.root, "items"); items != nil && strings.HasSuffix(doc.Text("kind"), "List") {
@@ -112,13 +112,21 @@ func jsonAsYAML(data []byte) []byte {
 	})
 }
 
-func syntaxError(file string, err error) error {
+var slashComment = regexp.MustCompile(`(?m)^\s*/[/*]`)
+
+func syntaxError(file string, data []byte, err error) error {
 	problem, fix := strings.TrimPrefix(err.Error(), "yaml: "), "check the indentation, quotes and brackets there"
 	switch {
 	case strings.Contains(problem, "unknown anchor"): // the parser would quote the value
 		problem, fix = "a value starts with * but names no anchor", "put it in quotes"
 	case strings.Contains(problem, "UTF-8"), strings.Contains(problem, "control characters"):
 		fix = "save the file as UTF-8 text"
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
+		fix = "remove the ``` lines around it"
+	case bytes.Contains(data, []byte("\u00a0")):
+		fix = "it has no-break spaces, as text copied from a web page does; replace them with plain spaces"
+	case slashComment.Match(data):
+		fix = "start comments with #, not with // or /*"
 	case strings.Contains(problem, "cannot start any token"), strings.Contains(problem, "tab character"):
 		fix = "indent with spaces, not tabs, and quote a value that starts with @, % or `"
 	case strings.Contains(problem, "alphabetic or numeric"):

@@ -91,7 +91,7 @@ spec:
                       resources:
                         type: array
                         minItems: 1
-                        items: {type: string, pattern: '^(\*|[a-z0-9-]+)(/(\*|[a-zA-Z0-9-]+))?$'}
+                        items: {type: string, pattern: '^(\*|[a-z0-9-]+)(/[a-zA-Z0-9-]+)?$'}
                       resourceNames:
                         type: array
                         items: {type: string}
@@ -105,7 +105,7 @@ spec:
                         description: Leave it out to allow every namespace.
                         type: array
                         minItems: 1
-                        items: {type: string, maxLength: 63, pattern: '^[a-z0-9]([a-z0-9-]*[a-z0-9])?$'}
+                        items: {type: string, maxLength: 63, pattern: '^(\*|[a-z0-9]([a-z0-9-]*[a-z0-9])?)$'}
                 finalizers:
                   description: The only finalizers that the plugin may add or remove.
                   type: array

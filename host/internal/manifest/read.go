@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/davit-run/davit/host/internal/document"
@@ -73,6 +74,11 @@ func Decode(doc document.Document) (Plugin, error) {
 	p.Labels, p.Annotations = o.Metadata.Labels, o.Metadata.Annotations
 	if string(o.Spec.Config) == "null" {
 		o.Spec.Config = nil
+	}
+	for i, rule := range o.Spec.Permissions {
+		if slices.Contains(rule.Namespaces, "*") {
+			o.Spec.Permissions[i].Namespaces = nil
+		}
 	}
 	if problem := o.validate(); problem != nil {
 		return p, doc.Errorf(problem.field, "%s", problem.text)

@@ -69,6 +69,13 @@ func TestEverySpellingOfAManifestReadsTheSame(t *testing.T) {
 	}
 }
 
+func TestAStarStandsForEveryNamespace(t *testing.T) {
+	plugins, err := Parse("plugin.yaml", []byte(strings.Replace(full, "namespaces: [web]", `namespaces: [web, "*"]`, 1)))
+	if err != nil || plugins[0].Spec.Permissions[0].Namespaces != nil {
+		t.Errorf("got %+v, %v", plugins, err)
+	}
+}
+
 func aliasBomb(merge bool) string {
 	text := head + "  config:\n    a0: &a0 {k: " + strings.Repeat("x", 50) + "}\n"
 	for i := 1; i < 40; i++ {
@@ -118,6 +125,7 @@ func mistakes() map[string]string {
 
 		rule(`{apiGroups: [apps/v1], resources: [pods], verbs: [get]}`):            "plugin.yaml:7: spec.permissions[0].apiGroups[0]: must be a group without a version",
 		rule(`{apiGroups: [v1], resources: [pods], verbs: [get]}`):                 `or "" for the core group`,
+		rule(`{apiGroups: [""], resources: [pods/*], verbs: [get]}`):               "or */status",
 		rule(`{apiGroups: [""], resources: [Pod], verbs: [get]}`):                  "resources[0]: must be a lower-case plural",
 		rule(`{apiGroups: [""], resources: [pods], verbs: [get, wacth]}`):          `verbs[1]: wacth is not a verb; did you mean "watch"?`,
 		rule(`{apiGroups: [""], resources: [pods], verbs: [apply]}`):               "it takes patch",
@@ -125,6 +133,10 @@ func mistakes() map[string]string {
 		rule(`{apiGroups: [""], resources: [pods]}`):                               "spec.permissions[0].verbs: is missing",
 		rule(`{apiGroups: [""], resources: [pods], verbs: [get], namespaces: []}`): "leave the key out",
 		rule(`{apiGroups: [""], resources: [pods], verbs: [get], namespace: a}`):   `did you mean "namespaces"?`,
+
+		"```yaml\n" + head + "```\n":              "remove the ``` lines",
+		strings.Replace(head, ": ", ":\u00a0", 1): "no-break spaces",
+		"{\n  // note\n  \"kind\": \"Plugin\"\n}": "start comments with #",
 
 		strings.Replace(head, "v1alpha1", "v1", 1):                    "plugin.yaml:1: apiVersion: must be davit.dev/v1alpha1",
 		strings.Replace(head, "Plugin", "Plugn", 1):                   "plugin.yaml:2: kind: must be Plugin",

@@ -30,7 +30,7 @@ var (
 		"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection",
 		"bind", "escalate", "impersonate", "approve", "sign", "attest", "use", "*",
 	}
-	resourcePattern = regexp.MustCompile(`^(\*|[a-z0-9-]+)(/(\*|[a-zA-Z0-9-]+))?$`)
+	resourcePattern = regexp.MustCompile(`^(\*|[a-z0-9-]+)(/[a-zA-Z0-9-]+)?$`)
 	versionPattern  = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?$`)
 )
 
@@ -134,12 +134,11 @@ func validateRule(field string, r Rule) *problem {
 		}),
 		unless(len(r.Resources) > 0, field+".resources", "is missing; list resources, such as [deployments]"),
 		each(field+".resources", r.Resources, func(field, resource string) *problem {
-			return unless(resourcePattern.MatchString(resource), field, "must be a lower-case plural without its group, such as deployments or deployments/status")
+			return unless(resourcePattern.MatchString(resource), field, "must be a lower-case plural without its group, such as deployments, deployments/status or */status")
 		}),
 		unless(len(r.Verbs) > 0, field+".verbs", "is missing; list verbs, such as [get, list, watch]"),
 		each(field+".verbs", r.Verbs, validateVerb),
-		unless(r.Namespaces == nil || len(r.Namespaces) > 0 && !slices.Contains(r.Namespaces, "*"),
-			field+".namespaces", "must list names; to allow every namespace, leave the key out"),
+		unless(r.Namespaces == nil || len(r.Namespaces) > 0, field+".namespaces", "is empty; to allow every namespace, leave the key out"),
 		each(field+".namespaces", r.Namespaces, validateNamespace),
 	)
 }
