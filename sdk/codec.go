@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"sync"
 
+	"github.com/davit-run/davit/sdk/internal/fill"
 	"github.com/davit-run/davit/sdk/internal/rawjson"
 	"github.com/davit-run/davit/sdk/internal/shape"
 )
@@ -41,6 +42,14 @@ func decode(text []byte, into any) error {
 		decoders.Put(d)
 	}
 	return err
+}
+
+// decodeFresh is a faster decode for the host's JSON and a zero value.
+func decodeFresh(text []byte, into any) error {
+	if _, lazy := into.(*Object); !lazy && fill.Zero(text, into) {
+		return nil
+	}
+	return decode(text, into)
 }
 
 func encode(value any) ([]byte, error) {

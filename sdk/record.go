@@ -70,7 +70,7 @@ type tracked struct {
 
 // load decodes text into value, which is a pointer, and remembers where it came from.
 func (s *session) load(value any, text []byte, fields []string, l *layout) (tracked, error) {
-	if err := decode(text, value); err != nil {
+	if err := decodeFresh(text, value); err != nil {
 		return tracked{}, fmt.Errorf("decode %s into %s: %w", identify(text).Key, l.typ, err)
 	}
 	t := tracked{&record{text: text, id: identify(text), fields: fields, layout: l}, s, value}

@@ -78,7 +78,7 @@ func (t tracked) update(o *options) error {
 // pristine decodes the object again. Only a reconcile that writes pays for having a base to compare with.
 func (t tracked) pristine() (tracked, error) {
 	t.value = reflect.New(t.layout.typ).Interface()
-	return t, decode(t.text, t.value)
+	return t, decodeFresh(t.text, t.value)
 }
 
 // changes returns the edits as a merge patch, and whether it needs a version precondition.
@@ -107,7 +107,7 @@ func (t tracked) changes(withStatus bool) (patch []byte, fragile bool, err error
 // refresh makes the Go value the object in text. With keepStatus, unsaved edits to the status survive.
 func (t tracked) refresh(text []byte, keepStatus bool) error {
 	next := tracked{t.record, t.session, reflect.New(t.layout.typ).Interface()}
-	if err := decode(text, next.value); err != nil {
+	if err := decodeFresh(text, next.value); err != nil {
 		return fmt.Errorf("decode %s into %s: %w", identify(text).Key, t.layout.typ, err)
 	}
 	if keepStatus {

@@ -11,7 +11,7 @@ func ParsePath(path string) ([]string, error) {
 	keys := make([]string, 0, 4)
 	for rest := path; rest != ""; {
 		if strings.HasPrefix(rest, `["`) {
-			quoted, after := cut([]byte(rest[1:]))
+			quoted, after := Cut([]byte(rest[1:]))
 			if !json.Valid(quoted) || len(after) == 0 || after[0] != ']' {
 				return nil, badPath(path)
 			}

@@ -31,7 +31,7 @@ func (c *Cursor) Next() bool {
 	if !c.nextKey() {
 		return false
 	}
-	c.Value, c.rest = cut(c.rest)
+	c.Value, c.rest = Cut(c.rest)
 	return len(c.Value) > 0
 }
 
@@ -42,7 +42,7 @@ func (c *Cursor) nextKey() bool {
 		return false
 	}
 	if c.object {
-		c.key, c.rest = cut(c.rest)
+		c.key, c.rest = Cut(c.rest)
 		c.rest = skip(c.rest, ':')
 	}
 	return true
@@ -60,7 +60,7 @@ func Get(data []byte, keys ...string) []byte {
 	for _, key := range keys {
 		data = seek(data, key)
 	}
-	if value, _ := cut(data); len(value) > 0 {
+	if value, _ := Cut(data); len(value) > 0 {
 		return value
 	}
 	return nil
@@ -72,7 +72,7 @@ func seek(data []byte, key string) []byte {
 		if string(c.Key()) == key {
 			return c.rest
 		}
-		if c.Value, c.rest = cut(c.rest); len(c.Value) == 0 {
+		if c.Value, c.rest = Cut(c.rest); len(c.Value) == 0 {
 			break
 		}
 	}
@@ -138,8 +138,8 @@ func skip(data []byte, separator byte) []byte {
 	return data
 }
 
-// cut splits data after the value that it starts with.
-func cut(data []byte) (value, rest []byte) {
+// Cut splits data after the value that it starts with.
+func Cut(data []byte) (value, rest []byte) {
 	end := 0
 	switch {
 	case len(data) == 0:
