@@ -174,8 +174,15 @@ func (r Reply) Names() string {
 }
 
 // Raw makes the guest call the host with any text.
-func (p *Pass) Raw(call string) (r Reply) {
-	r.Text = p.ask("C" + call)
+func (p *Pass) Raw(call string) Reply { return p.reply("C" + call) }
+
+// Repeat makes a call so many times, or until it fails, with each # in it replaced by a count. It returns the last reply.
+func (p *Pass) Repeat(times int, c abi.Call) Reply {
+	return p.reply(fmt.Sprintf("M%d %s", times, encode(c)))
+}
+
+func (p *Pass) reply(order string) (r Reply) {
+	r.Text = p.ask(order)
 	if err := json.Unmarshal([]byte(r.Text), &r.Reply); err != nil {
 		r.Error = &abi.Error{Code: "Unreadable", Message: err.Error()}
 	}

@@ -74,6 +74,14 @@ func reconcile() int32 {
 		switch session = string(head[1:]); head[0] {
 		case 'C':
 			message = call(body)
+		case 'M':
+			count, template, _ := bytes.Cut(body, []byte(" "))
+			times, _ := strconv.Atoi(string(count))
+			for i := range times {
+				if message = call(bytes.ReplaceAll(template, []byte("#"), []byte(strconv.Itoa(i)))); bytes.HasPrefix(message, []byte(`{"error"`)) {
+					break
+				}
+			}
 		case 'N':
 			token := make([]byte, 16)
 			_, _ = rand.Read(token)
