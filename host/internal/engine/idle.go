@@ -11,8 +11,8 @@ import (
 // reclaimDelay gathers a burst of loads and unloads into one collection.
 const reclaimDelay = time.Second
 
-// KeepWarm, while on, keeps every module's code and one instance in memory, and wakes those that were
-// unloaded. A standby uses it so that it can take over at once. It does not wait for the waking.
+// KeepWarm keeps every module's code and one instance in memory while on is true, and wakes those
+// that were unloaded. A standby uses it so that it can take over at once. It does not wait for the waking.
 func (e *Engine) KeepWarm(on bool) {
 	if e.warm.Load() == on {
 		return

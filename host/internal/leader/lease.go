@@ -101,7 +101,11 @@ func (l *lease) follow(ctx context.Context, identity string, changed chan<- stru
 	meta := l.lock.LeaseMeta
 	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", meta.Name).String()}
 	for ctx.Err() == nil {
-		if w, err := l.lock.Client.Leases(meta.Namespace).Watch(ctx, options); err == nil {
+		wait := l.timing.retry()
+		w, err := l.lock.Client.Leases(meta.Namespace).Watch(ctx, options)
+		if apierrors.IsForbidden(err) {
+			wait = time.Duration(l.timing)
+		} else if err == nil {
 			for event := range w.ResultChan() {
 				if event.Type != watch.Deleted && heldBy(event, identity) {
 					continue
@@ -115,7 +119,7 @@ func (l *lease) follow(ctx context.Context, identity string, changed chan<- stru
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(l.timing.retry()):
+		case <-time.After(wait):
 		}
 	}
 }
