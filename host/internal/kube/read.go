@@ -8,8 +8,6 @@ import (
 	"unsafe"
 
 	"github.com/tidwall/gjson"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/object"
@@ -126,56 +124,6 @@ func (c *Client) List(ctx context.Context, s Scope) (Page, error) {
 			return all, nil
 		}
 	}
-}
-
-// Identities lists only the name, UID and version of each object, in protobuf where the server can,
-// which takes a fraction of the time of List. It returns the list's version.
-func (c *Client) Identities(ctx context.Context, s Scope, each func(n object.Name, uid string, v object.Version)) (object.Version, error) {
-	s.MetadataOnly = true
-	for next := ""; ; {
-		r := s.pageRequest(4*PageSize, next)
-		r.Accept = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + asMetadataList
-		resp, err := c.Do(ctx, r)
-		if err != nil {
-			return "", err
-		}
-		var page Page
-		if strings.HasPrefix(resp.ContentType, runtime.ContentTypeProtobuf) {
-			page, err = parseProtobufPage(r, resp.Body)
-		} else {
-			page, err = s.parsePage(r, Text(resp.Body))
-		}
-		if err != nil {
-			return "", err
-		}
-		for _, o := range page.Items {
-			each(o.Name, o.UID, o.Version)
-		}
-		if next = page.Continue; next == "" {
-			return page.Version, nil
-		}
-	}
-}
-
-func parseProtobufPage(r *Request, body []byte) (Page, error) {
-	const magic = len("k8s\x00")
-	var envelope runtime.Unknown
-	var list metav1.PartialObjectMetadataList
-	err := envelope.Unmarshal(body[min(magic, len(body)):])
-	if err == nil {
-		err = list.Unmarshal(envelope.Raw)
-	}
-	if err != nil {
-		return Page{}, r.unreadable(err)
-	}
-	page := Page{Version: object.Version(list.ResourceVersion), Continue: list.Continue}
-	for i := range list.Items {
-		m := &list.Items[i]
-		page.Items = append(page.Items, &object.Object{
-			Name: object.Name{Namespace: m.Namespace, Name: m.Name}, UID: string(m.UID), Version: object.Version(m.ResourceVersion),
-		})
-	}
-	return page, nil
 }
 
 // Version returns the version that the API server has reached, by listing at most one object.
