@@ -2,6 +2,8 @@ package main
 
 import (
 	"log/slog"
+	"os"
+	"runtime/debug"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
@@ -14,6 +16,10 @@ import (
 // heapShare is the part of a container's memory limit that Go may fill. Guests' memory and compiled
 // code lie outside Go's heap, and get the rest.
 const heapShare = 0.75
+
+// gcPercent replaces Go's default of 100. Most of the heap is the text of stored objects, which has no
+// pointers to follow, so collecting twice as often costs little and saves a quarter of the heap.
+const gcPercent = 50
 
 func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -48,10 +54,13 @@ Each flag is also a variable (--plugin-dir is DAVIT_PLUGIN_DIR) and a key in the
 	return cmd
 }
 
-// adoptProcess sets what belongs to the process and not to a host: where libraries log, and Go's memory limit.
+// adoptProcess sets what belongs to the process and not to a host: where libraries log, and Go's collector.
 func adoptProcess(log *slog.Logger) {
 	slog.SetDefault(log)
 	klog.SetSlogLogger(log)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if limit, err := memlimit.Set(memlimit.WithRatio(heapShare)); err != nil {
 		log.Debug("no container memory limit was found", "error", err)
 	} else {
