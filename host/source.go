@@ -12,4 +12,4 @@ import (
 //
 //go:linkname source
 //go:embed [a-z]*.go */[a-z]*.go internal/*/[a-z]*.*[a-z]
-var source embed.FS
+var source embed.FS //nolint:unused // see above
