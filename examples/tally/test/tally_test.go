@@ -43,8 +43,11 @@ func TestTheCountFollowsAWatchThatLastsAsLongAsTheTally(t *testing.T) {
 	h.Delete(first)
 	h.WaitFor(key, counts("1"))
 
+	h.Apply(tally, "v1", "Service")
+	h.WaitFor(key, counts("0"))
+	h.Eventually("the watch on pods was replaced", func() bool { return h.Proxy().OpenWatches("pods") == 0 })
 	h.Delete(key)
-	h.Eventually("the watch on pods has ended", func() bool { return h.Proxy().OpenWatches("pods") == 0 })
+	h.Eventually("the watch on services has ended", func() bool { return h.Proxy().OpenWatches("services") == 0 })
 }
 
 func TestAKindThatCannotBeCountedIsReported(t *testing.T) {
