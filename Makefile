@@ -1,6 +1,8 @@
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 PACKAGES  ?= ./...
+# How a release is compiled.
+DIST_ENV  ?= CGO_ENABLED=0 GOFLAGS="-trimpath $$(go env GOFLAGS)"
 
 LDFLAGS      := -X main.version=$(VERSION)
 WASM         := GOOS=wasip1 GOARCH=wasm
@@ -12,7 +14,7 @@ LINT         := $(LINT_DIR)/bin/golangci-lint
 MANIFESTS := $(wildcard plugins/*/plugin.yaml examples/*/plugin.yaml)
 PLUGINS   := $(foreach dir,$(patsubst %/plugin.yaml,%,$(MANIFESTS)),$(if $(wildcard $(dir)/*.go),$(dir)))
 
-.PHONY: build davit plugins $(PLUGINS) test lint vet demo bench dist clean help
+.PHONY: build davit plugins $(PLUGINS) test test-examples tutorial lint vet demo bench dist clean help
 
 build: davit plugins ## Build bin/davit, and bin/plugins/NAME for each Go plugin and example
 
@@ -33,6 +35,15 @@ $(PLUGINS):
 
 test: ## Run every test, with the race detector, on a real control plane
 	go test -race -timeout 20m $(PACKAGES)
+
+test-examples: ## Run as Wasm the examples that "make test" does not; needs Node.js
+	cd examples/tally && npm ci --ignore-scripts --no-audit --no-fund && npm run build
+	SDKTEST_MODE=wasm go test -count=1 -tags assemblyscript ./examples/tally/test ./examples/budget
+
+# With no DIST_ENV, the release shares Go's build cache with "make build" and takes seconds.
+tutorial: ## Follow docs/tutorial.md outside the checkout, with the binary of a release archive
+	$(MAKE) dist PLATFORMS=$$(go env GOOS)/$$(go env GOARCH) DIST_ENV=
+	.ci/tutorial dist/*.tar.gz
 
 lint: $(LINT) ## Run golangci-lint on all code and tests
 	$(LINT) run $(PACKAGES)
@@ -64,7 +75,7 @@ dist: plugins ## Write an archive for each of PLATFORMS, and their checksums, to
 	@set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*}; arch=$${platform#*/}; name=davit-$(VERSION)-$$os-$$arch; \
 		echo "Building dist/$$name.tar.gz"; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '-s -w $(LDFLAGS)' -o dist/$$name/davit ./cmd/davit; \
+		$(DIST_ENV) GOOS=$$os GOARCH=$$arch go build -ldflags '-s -w $(LDFLAGS)' -o dist/$$name/davit ./cmd/davit; \
 		mkdir dist/$$name/plugins; \
 		cp -R $(addprefix bin/,$(filter plugins/%,$(PLUGINS))) dist/$$name/plugins/; \
 		cp -R README.md docs dist/$$name/; \
@@ -77,4 +88,4 @@ clean: ## Remove bin and dist
 	rm -rf bin dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
