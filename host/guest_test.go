@@ -15,6 +15,7 @@ type guest struct {
 	watch              string // a further abi.Watch, as JSON
 	call               string // a further abi.Call, made first
 	abi                int    // 0 for the host's
+	traps              bool   // every reconcile fails
 	ballast            int    // bytes of data that only add to its size
 }
 
@@ -36,6 +37,9 @@ func (g guest) module() w.Module {
 	var first string
 	if g.call != "" {
 		first = span(g.call) + w.Call(call) + w.Drop
+	}
+	if g.traps {
+		first = w.Unreachable
 	}
 	// The inputs are read into windows of blanks inside the call.
 	start := place(fmt.Sprintf(`{"create":{"key":{"apiVersion":"test.example.com/v1","kind":"Record","namespace":%q},`+

@@ -129,10 +129,10 @@ func TestADamagedManifestLeavesTheOldVersionRunning(t *testing.T) {
 	h.idle()
 	whole := e.manifest("app", "path: m.wasm")
 	for content, reason := range map[string]string{
-		"":                                       "no longer holds a Plugin",
-		whole[:strings.Index(whole, "verbs")]:    "not valid YAML",
-		whole[:strings.Index(whole, "metadata")]: "metadata.name: is missing",
-		whole + "  limts: {}\n":                  `did you mean "limits"`,
+		"":                                  "no longer holds a Plugin",
+		strings.Split(whole, "verbs")[0]:    "not valid YAML",
+		strings.Split(whole, "metadata")[0]: "metadata.name: is missing",
+		whole + "  limts: {}\n":             `did you mean "limits"`,
 	} {
 		e.write("app/plugin.yaml", content)
 		h.await("app", host.PluginFailed, reason)

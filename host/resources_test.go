@@ -113,6 +113,18 @@ func TestAPluginResourceIsUpgradedRolledBackSuspendedAndRemoved(t *testing.T) {
 	h.awaitNoPlugins()
 }
 
+func TestAPluginThatKeepsTrappingIsDegradedInItsStatus(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	g := e.guest("v1")
+	g.traps = true
+	e.createMap("key")
+	e.apply(e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), g)))
+	e.start(plane.RESTConfig(), withResources)
+	e.contains(e.awaitResource("Degraded", "CurrentVersion").Raw, "reconciles in a row have failed")
+}
+
 func TestOnlyTheLeaderWritesStatus(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
@@ -214,7 +226,7 @@ func TestTheSchemaRefusesABadPlugin(t *testing.T) {
 	for want, plugin := range map[string]string{
 		"davit push":                   e.manifest(e.ns, "path: m.wasm"),
 		"spec.module.image":            e.manifest(e.ns, "image: app"),
-		"spec.permisions":              e.manifest(e.ns, image, "permisions: []"),
+		"spec.permssions":              e.manifest(e.ns, image, "permssions: []"),
 		"spec.permissions[2].verbs[0]": e.manifest(e.ns, image, `  - {apiGroups: [""], resources: [pods], verbs: [read]}`),
 		"spec.limits.timeout":          e.manifest(e.ns, image, "limits: {timeout: 2h}"),
 		"spec.limits.memory":           e.manifest(e.ns, image, "limits: {memory: 128MB}"),

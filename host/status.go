@@ -21,7 +21,7 @@ type Status struct {
 	Removed []RemovedPlugin `json:"removed,omitempty"`
 }
 
-// The parts of Status and History. docs/operations.md describes their fields.
+// The parts of Status and History.
 type (
 	// Leadership is the host's role and term.
 	Leadership = leader.Status

@@ -59,7 +59,7 @@ func printStatus(t *table, s host.Status) {
 			strconv.Itoa(st.Objects), strconv.Itoa((st.Bytes+1023)/1024), lastError(st.LastError, st.LastFailed))
 	}
 	for _, r := range s.Removed {
-		t.header(fmt.Sprintf("The removed plugin %s left its finalizers on %d objects. To take them off: %s", r.Plugin, r.Count, r.Command()))
+		t.header(fmt.Sprintf("Objects that still carry finalizers of the removed plugin %s: %d. To release them: %s", r.Plugin, r.Count, r.Command()))
 		for _, o := range r.Objects[:min(len(r.Objects), 10)] {
 			t.row("  " + o.String())
 		}

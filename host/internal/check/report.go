@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -43,7 +44,7 @@ func (r Report) String() string {
 			resync = (time.Duration(c.ResyncMillis) * time.Millisecond).String()
 		}
 		if len(c.Fields) > 0 {
-			fields = document.Printable(strings.Join(c.Fields, " "))
+			fields = strconv.Itoa(len(c.Fields)) + " paths"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", c.Name, resync, fields)
 	}

@@ -59,16 +59,17 @@ func (c *Client) Run(ctx context.Context, r Request) ([]Object, error) {
 			released = append(released, o)
 		}
 	}
-	return released, errors.Join(append(errs, err)...)
+	return released, errors.Join(errors.Join(errs...), err)
 }
 
 func (c *Client) pluginResources(ctx context.Context) (plugins []manifest.Plugin, err error) {
 	list, err := c.dynamic.Resource(source.Plugins).List(ctx, metav1.ListOptions{})
-	if apierrors.IsNotFound(err) {
+	switch {
+	case apierrors.IsNotFound(err):
 		return nil, nil
-	} else if apierrors.IsForbidden(err) {
+	case apierrors.IsForbidden(err):
 		return nil, fmt.Errorf("checking that no Plugin still uses the finalizers: %w; pass --force to go on without the check", err)
-	} else if err != nil {
+	case err != nil:
 		return nil, fmt.Errorf("listing Plugin resources: %w; check that the cluster is up, and --kubeconfig", err)
 	}
 	for i := range list.Items {

@@ -17,10 +17,10 @@ spec:
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: State, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
-        - {name: Image, type: string, jsonPath: .spec.module.image}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
+        - {name: Image, type: string, priority: 1, jsonPath: .spec.module.image}
         - {name: Digest, type: string, priority: 1, jsonPath: .status.digest}
-        - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
       schema:
         openAPIV3Schema:
           description: A Wasm module with controllers, run by a Davit host. Whoever may create one may grant it the host's own rights.

@@ -92,7 +92,7 @@ func aliasBomb(merge bool) string {
 func mistakes() map[string]string {
 	rule := func(text string) string { return head + "  permissions:\n    - " + text + "\n" }
 	return map[string]string{
-		head + "  permisions: []\n":                                `plugin.yaml:6: spec.permisions: unknown key; did you mean "permissions"?`,
+		head + "  permssions: []\n":                                `plugin.yaml:6: spec.permssions: unknown key; did you mean "permissions"?`,
 		head + "  service_account: {}\n":                           `did you mean "serviceAccount"?`,
 		head + "  replicas: 2\n":                                   "spec.replicas: unknown key; use one of module, config,",
 		head + "  suspend: \"true\"\n":                             "plugin.yaml:6: spec.suspend: must be true or false",

@@ -91,7 +91,7 @@ func TestATagFollowsTheRegistryAndADigestDoesNot(t *testing.T) {
 	r.push("v1", "second")
 	r.want(tag, "second")
 	r.want(pinned, "first")
-	r.want(tag+pinned[strings.Index(pinned, "@"):], "first")
+	r.want(strings.Replace(pinned, "@", ":v1@", 1), "first")
 }
 
 func TestTheCacheAnswersForARegistryThatIsDownButNotForOneThatRefuses(t *testing.T) {

@@ -20,7 +20,9 @@ import (
 )
 
 const (
-	reportInterval   = 500 * time.Millisecond
+	reportInterval = 500 * time.Millisecond
+	// degradedInterval spaces the updates of a message that changes with every failed reconcile.
+	degradedInterval = 30 * time.Second
 	maxStatusMessage = 2000
 )
 
@@ -44,8 +46,13 @@ func (s *Supervisor) Report(term *leader.Term) {
 		<-term.Stopping()
 		cancel()
 	})
+	refreshed := time.Now()
 	for delay := reportInterval; sleep(ctx, delay); {
-		err := s.report(ctx, client)
+		refresh := time.Since(refreshed) >= degradedInterval
+		if refresh {
+			refreshed = time.Now()
+		}
+		err := s.report(ctx, client, refresh)
 		if err == nil || ctx.Err() != nil {
 			delay = reportInterval
 			continue
@@ -57,10 +64,14 @@ func (s *Supervisor) Report(term *leader.Term) {
 	}
 }
 
-func (s *Supervisor) report(ctx context.Context, client dynamic.Interface) (failure error) {
+func (s *Supervisor) report(ctx context.Context, client dynamic.Interface, refreshDegraded bool) (failure error) {
 	for _, p := range s.Plugins() {
 		if p.claim.Resource == nil || p.withdrawn {
 			continue
+		}
+		ready := meta.FindStatusCondition(p.claim.Resource.Status.Conditions, "Ready")
+		if p.State == Degraded && ready != nil && ready.Reason == string(Degraded) && !refreshDegraded {
+			p.Message = ready.Message
 		}
 		if next := p.resourceStatus(); !equality.Semantic.DeepEqual(next, p.claim.Resource.Status) {
 			failure = cmp.Or(source.WriteStatus(ctx, client, p.claim, next), failure)
