@@ -37,6 +37,11 @@ func (r *Resource) TypeOf(subresource string) *object.Type {
 	return r.subresources[subresource]
 }
 
+// Same reports whether two look-ups of one kind found it at the same paths.
+func (r *Resource) Same(other *Resource) bool {
+	return r.Plural == other.Plural && r.Namespaced == other.Namespaced
+}
+
 // IsNamespace reports whether this is the Namespace resource, which has finalizers in its spec too.
 func (r *Resource) IsNamespace() bool { return r.Group == "" && r.Plural == "namespaces" }
 

@@ -2,7 +2,9 @@ package runner
 
 import (
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/fieldpath"
 	"github.com/davit-run/davit/host/internal/kube"
+	"github.com/davit-run/davit/host/internal/object"
 	"github.com/davit-run/davit/host/internal/queue"
 	"github.com/davit-run/davit/host/internal/watch"
 )
@@ -25,7 +27,7 @@ type tracking struct {
 // hold is one key's registration of a watch.
 type hold struct {
 	owner queue.ID
-	spec  *watch.Spec
+	name  string
 	watch *watch.Watch
 	// pass is the last reconcile that registered it, and told the state that the key last learnt.
 	pass uint64
@@ -38,7 +40,7 @@ func (r *run) register(owner queue.ID, pass uint64, spec *watch.Spec) (state abi
 	defer r.mu.Unlock()
 	old := r.held[owner][spec.Name]
 	h := old
-	if old == nil || !old.spec.Same(spec) {
+	if old == nil || !old.watch.Same(spec) {
 		if old == nil && (len(r.held[owner]) >= maxHoldsOfKey || r.holds >= maxHolds) {
 			return state, false, kube.Errorf(abi.CodeLimitExceeded, "a key may register %d watches, and a plugin %d", maxHoldsOfKey, maxHolds)
 		}
@@ -46,14 +48,15 @@ func (r *run) register(owner queue.ID, pass uint64, spec *watch.Spec) (state abi
 		if old != nil {
 			instead = old.watch
 		}
-		h = &hold{owner: owner, spec: spec}
-		if err := r.open(h, instead); err != nil {
+		h = &hold{owner: owner, name: spec.Name}
+		if err := r.open(h, spec, instead); err != nil {
 			return state, false, err
 		}
 		if r.held[owner] == nil {
 			r.held[owner] = map[string]*hold{}
 		}
 		if r.held[owner][spec.Name] = h; old != nil {
+			h.watch.Succeed(old.watch)
 			r.close(old)
 		}
 		r.askReview()
@@ -62,11 +65,11 @@ func (r *run) register(owner queue.ID, pass uint64, spec *watch.Spec) (state abi
 	return h.told, h != old, nil
 }
 
-func (r *run) open(h *hold, instead *watch.Watch) error {
-	if r.version.controllers[h.spec.Controller] == nil || r.version.controllers[h.owner.Controller] == nil {
-		return kube.Errorf(abi.CodeInvalid, "watch %.80q: the plugin's new version lacks its controller", h.spec.Name)
+func (r *run) open(h *hold, spec *watch.Spec, instead *watch.Watch) error {
+	if r.version.controllers[spec.Controller] == nil || r.version.controllers[h.owner.Controller] == nil {
+		return kube.Errorf(abi.CodeInvalid, "watch %.80q: the plugin's new version lacks its controller", h.name)
 	}
-	w, err := r.version.table.Open(h.spec, instead)
+	w, err := r.version.table.Open(spec, instead)
 	if err != nil {
 		return err
 	}
@@ -89,7 +92,7 @@ func (r *run) close(h *hold) {
 	delete(r.tracked[h.watch].holds, h)
 	if h.watch.Close() {
 		delete(r.tracked, h.watch)
-		r.prune(h.spec)
+		r.prune(h.watch.Spec)
 	}
 }
 
@@ -109,7 +112,19 @@ func (r *run) release(owner queue.ID, end func(*hold) bool) {
 func (r *run) unregister(owner queue.ID, name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.release(owner, func(h *hold) bool { return h.spec.Name == name })
+	r.release(owner, func(h *hold) bool { return h.name == name })
+}
+
+// ownIndex returns the path of an index of a watch that the key itself registered, which comes before others of its name.
+func (r *run) ownIndex(owner queue.ID, kind object.Type, name string) (fieldpath.Path, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, h := range r.held[owner] {
+		if path, ok := h.watch.Index(kind, name); ok {
+			return path, true
+		}
+	}
+	return fieldpath.Path{}, false
 }
 
 // keep ends the watches and reads of a key but those of one pass. No pass has the number 0.
@@ -150,13 +165,18 @@ func (r *run) prune(spec *watch.Spec) {
 // It returns the specs of those that the version cannot take.
 func (r *run) inherit() (lost []*watch.Spec) {
 	r.holds = 0
+	succeeded := map[*watch.Watch]bool{}
 	for owner, holds := range r.held {
 		for name, h := range holds {
 			// The old watch is closed last, so that its store lives on.
-			defer h.watch.Close()
-			if r.open(h, nil) != nil {
+			old := h.watch
+			defer old.Close()
+			if r.open(h, h.watch.Spec, nil) != nil {
 				delete(holds, name)
-				lost = append(lost, h.spec)
+				lost = append(lost, old.Spec)
+			} else if !succeeded[old] {
+				succeeded[old] = true
+				h.watch.Succeed(old)
 			}
 		}
 		if len(holds) == 0 {

@@ -85,6 +85,11 @@ func (r *Runner) install(p *plugin, v *version) {
 	for name, c := range v.controllers {
 		c.metrics = r.metrics.Controller(p.name, name)
 	}
+	newest, ok := r.newest[p.name]
+	if !ok {
+		newest = v.spec
+	}
+	v.restrict(newest)
 	old := p.current
 	p.current, r.plugins[p.name] = v, p
 	p.record.newVersion(v)
@@ -101,7 +106,7 @@ func (r *Runner) install(p *plugin, v *version) {
 			r.metrics.RemoveController(p.name, name)
 		}
 	}
-	old.restrict(v.spec)
+	old.restrict(newest)
 	if p.run != nil {
 		p.run.swap(v)
 	}
@@ -118,10 +123,12 @@ func (r *Runner) install(p *plugin, v *version) {
 }
 
 // Restrict makes the running version do only what both its own manifest and a newer one allow, as the
-// newer one's account. It replaces the last call's restriction.
+// newer one's account. It replaces the last call's restriction, and binds later versions too, so call it
+// before each Load.
 func (r *Runner) Restrict(name string, spec manifest.Spec) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.newest[name] = spec
 	if p := r.plugins[name]; p != nil {
 		for _, v := range append([]*version{p.current}, p.retired...) {
 			v.restrict(spec)
@@ -132,6 +139,7 @@ func (r *Runner) Restrict(name string, spec manifest.Spec) {
 // Remove stops a plugin and waits for it. It deletes none of the plugin's objects.
 func (r *Runner) Remove(name string) {
 	r.mu.Lock()
+	delete(r.newest, name)
 	p := r.plugins[name]
 	if p == nil {
 		r.mu.Unlock()

@@ -12,8 +12,11 @@ import (
 	"github.com/davit-run/davit/host/internal/watch"
 )
 
-// maxLiveList bounds the bytes that the host holds for one list from the API server.
-const maxLiveList = 16 * abi.MaxHostMessage
+const (
+	// maxLiveList bounds the bytes that the host holds for one list from the API server.
+	maxLiveList   = 16 * abi.MaxHostMessage
+	maxIndexValue = 1 << 10
+)
 
 func access(verb string, res *kube.Resource, n object.Name, subresource string) policy.Access {
 	return policy.Access{Verb: verb, Group: res.Group, Resource: res.Plural, Subresource: subresource, Namespace: n.Namespace, Name: n.Name}
@@ -98,17 +101,11 @@ func (p *pass) list(ctx context.Context, l *abi.List) ([]byte, error) {
 		return nil, err
 	}
 	p.record(res, q)
-	held := 0
-	items, next, err := p.reader.List(ctx, res, q, fields.NeedBody(), watch.Paging{Limit: l.Limit, Continue: l.Continue, Live: l.Live},
-		func(page []*object.Object) error {
-			for _, o := range page {
-				held += o.Size()
-			}
-			if held > maxLiveList || held > abi.MaxHostMessage && !fields.Partial() {
-				return errReplyTooLarge
-			}
-			return nil
-		})
+	paging := watch.Paging{Limit: l.Limit, Continue: l.Continue, Live: l.Live, MaxBytes: abi.MaxHostMessage}
+	if fields.Partial() {
+		paging.MaxBytes = maxLiveList
+	}
+	items, next, err := p.reader.List(ctx, res, q, fields.NeedBody(), paging)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +126,13 @@ func (p *pass) query(res *kube.Resource, l *abi.List) (q store.Query, err error)
 	if err := p.version.table.Rights().Policy.Allow(access("list", res, name, "")); err != nil || l.Index == nil {
 		return q, err
 	}
-	path, err := p.version.table.Index(*res.Type, l.Index.Name)
+	if len(l.Index.Value) > maxIndexValue {
+		return q, kube.Errorf(abi.CodeTooLarge, "the value to look up in an index is longer than %d bytes", maxIndexValue)
+	}
+	path, ok := p.run.ownIndex(p.reader.ID, *res.Type, l.Index.Name)
+	if !ok {
+		path, err = p.version.table.Index(*res.Type, l.Index.Name)
+	}
 	q.Index, q.Value = &path, l.Index.Value
 	return q, err
 }

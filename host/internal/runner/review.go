@@ -57,7 +57,7 @@ func (r *run) reviewLocked() {
 		for h := range t.holds {
 			if h.told.State != p.State || h.told.Reason != p.Reason {
 				h.told = p.WatchState
-				r.queue.Add(h.owner, abi.Cause{Type: abi.CauseWatch, Watch: h.spec.Name}, nil)
+				r.queue.Add(h.owner, abi.Cause{Type: abi.CauseWatch, Watch: h.name}, nil)
 			}
 		}
 	}

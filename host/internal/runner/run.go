@@ -126,6 +126,11 @@ func (r *run) swap(v *version) {
 	old, ended := r.version, r.version.specs
 	known := old.table.Readers()
 	r.adopt(v)
+	for _, w := range v.watches {
+		for _, predecessor := range old.watches {
+			w.Succeed(predecessor)
+		}
+	}
 	ended = append(r.inherit(), ended...)
 	old.run.Store(nil)
 

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/davit-run/davit/host/internal/kube"
+	"github.com/davit-run/davit/host/internal/manifest"
 	"github.com/davit-run/davit/host/internal/telemetry"
 	"github.com/davit-run/davit/host/internal/watch"
 	"github.com/davit-run/davit/host/internal/writer"
@@ -45,10 +46,12 @@ type Runner struct {
 	writer  *writer.Writer
 	metrics *telemetry.Metrics
 
-	// mu guards plugins, term, and the versions and run of each plugin. It is never held while waiting.
+	// mu guards the fields below, and the versions and run of each plugin. It is never held while waiting.
 	mu      sync.Mutex
 	plugins map[string]*plugin
 	term    *term
+	// newest holds each name's latest manifest, for the versions that are installed after it came.
+	newest map[string]manifest.Spec
 }
 
 // New returns a runner with no plugins, without doing any I/O.
@@ -56,7 +59,7 @@ func New(o Options) (*Runner, error) {
 	o.MaxStores = cmp.Or(o.MaxStores, 100)
 	o.WatchTimeout = cmp.Or(o.WatchTimeout, 2*time.Minute)
 	o.ShutdownGrace = cmp.Or(o.ShutdownGrace, 5*time.Second)
-	r := &Runner{opts: o, plugins: map[string]*plugin{}}
+	r := &Runner{opts: o, plugins: map[string]*plugin{}, newest: map[string]manifest.Spec{}}
 	var err error
 	if r.metrics, err = telemetry.NewMetrics(o.Metrics, r.gauges); err != nil {
 		return nil, err

@@ -172,3 +172,18 @@ func TestBothOwnersWakeWhenAChildMoves(t *testing.T) {
 		equal(t, "woken after a gap", woken(p), "from to")
 	})
 }
+
+func TestADeletionIsNotLostWhenAWatchIsReplaced(t *testing.T) {
+	e, h := fresh(t)
+	const labelled = `{metadata: {labels: {a: b}}}`
+	uid := e.Apply(e.ConfigMap("gone"), labelled).Get("metadata.uid").Str
+	e.Apply(e.ConfigMap("stays"), labelled)
+	e.Apply(e.ConfigMap("outside"), "")
+	p := h.Load(watching("p", configMaps(abi.Watch{})))
+	woken(p)
+	h.Proxy.Hold("configmaps")
+	e.Delete(e.ConfigMap("gone"))
+	p.Reload(watching("p", configMaps(abi.Watch{LabelSelector: "a=b"})))
+	equal(t, "the end", endOf(p.Await("gone")), "deleted stale=true "+uid)
+	equal(t, "woken", woken(p), "gone stays")
+}

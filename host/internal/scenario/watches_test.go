@@ -390,3 +390,33 @@ func TestAStuckPluginDelaysNoOther(t *testing.T) {
 	h.Idle()
 	equal(t, "its reconciles in the end", len(stuck.Requests()), 30)
 }
+
+func TestAWatchFollowsItsKindToAnotherPlural(t *testing.T) {
+	e, h := fresh(t)
+	key := e.Key(e.Group()+"/v1", "Mouse", "m")
+	e.InstallCRD("Mouse", "v1")
+	p := h.Load(watching("p", abi.Watch{APIVersion: key.APIVersion, Kind: key.Kind}))
+	h.Idle()
+	crd, body := e.CRD("Mouse", "v1")
+	e.Delete(crd)
+	awaitState(p, "w0", abi.StateWaiting, abi.CodeKindNotServed)
+	crd.Name = strings.Replace(crd.Name, "mouses", "mice", 1)
+	e.Apply(crd, strings.Replace(body, "mouses", "mice", 1))
+	hosttest.Eventually(t, "the object is made", func() bool { _, err := e.Try("apply", key, "", ""); return err == nil })
+	p.Await("m", shows("kind", "Mouse"))
+}
+
+func TestTheWorkThatWatchesAddToAnEventIsBounded(t *testing.T) {
+	e, h := fresh(t)
+	h.Load(hosttest.Script{}).Do(job, func(p *hosttest.Pass) {
+		register := func(w abi.Watch) hosttest.Reply {
+			w.Namespaces = []string{e.NS}
+			return p.Repeat(900, abi.Call{Watch: new(configMaps(w))})
+		}
+		fixed := abi.Wake{Mode: abi.WakeKey, Key: &abi.Key{Name: "fixed"}}
+		succeeds(t, register(abi.Watch{Name: "replaced", Wake: fixed, Changes: []string{"data.#"}, Indexes: map[string]string{"i": "data.#"}}))
+		fails(t, register(abi.Watch{Name: "changes#", Wake: fixed, Changes: []string{"data.#"}}), abi.CodeLimitExceeded, "paths in changes")
+		fails(t, register(abi.Watch{Name: "indexes#", Wake: fixed, Indexes: map[string]string{"j": "data.#"}}), abi.CodeLimitExceeded, "indexes")
+		fails(t, register(abi.Watch{Name: "labels#", Wake: abi.Wake{Mode: abi.WakeLabel, From: "#"}}), abi.CodeLimitExceeded, "different watches")
+	})
+}

@@ -381,7 +381,7 @@ func (m *model) checkReads() {
 				count++
 			}
 		}
-		if items, sure := r.List(Query{Filter: r.Filter}); sure && len(items) != count {
+		if items, sure := r.Candidates(Query{Filter: r.Filter}); sure && len(items) != count {
 			m.failf("%s lists %d objects and gets %d", r.id, len(items), count)
 		}
 	}

@@ -35,8 +35,9 @@ func (s *Store) Get(n object.Name) (o *object.Object, sure bool) {
 	return s.view(n)
 }
 
-// List returns the objects that match, in no order. If sure is false, only the API server knows.
-func (s *Store) List(q Query) (items []*object.Object, sure bool) {
+// Candidates returns, in no order, objects among which Query.Pick finds those that match. Picking takes
+// far longer, and needs no lock. If sure is false, only the API server knows.
+func (s *Store) Candidates(q Query) (items []*object.Object, sure bool) {
 	if !s.answers() || !s.Filter.Covers(q.Filter) || s.MetadataOnly && q.NeedBody() {
 		return nil, false
 	}
@@ -48,21 +49,32 @@ func (s *Store) List(q Query) (items []*object.Object, sure bool) {
 		if !sure {
 			return nil, false
 		}
-		if o != nil && q.MatchesMetadata(o) && q.HasValue(o) {
+		if o != nil {
 			items = append(items, o)
 		}
 	}
-	candidates := s.seen.in(q.Namespace, q.Name)
+	seen := s.seen.in(q.Namespace, q.Name)
 	if q.Index != nil && s.seen.indexes[q.Index.String()] != nil {
-		candidates = maps.Keys(s.seen.indexes[q.Index.String()].by[q.Value])
-		q.Index = nil
+		seen = maps.Keys(s.seen.indexes[q.Index.String()].by[q.Value])
 	}
-	for o := range candidates {
-		if s.own[o.Name] == nil && q.MatchesMetadata(o) && q.HasValue(o) {
+	for o := range seen {
+		if s.own[o.Name] == nil {
 			items = append(items, o)
 		}
 	}
 	return items, true
+}
+
+// Pick drops the candidates that do not match.
+func (q Query) Pick(candidates []*object.Object) []*object.Object {
+	return slices.DeleteFunc(candidates, func(o *object.Object) bool { return !q.MatchesMetadata(o) || !q.HasValue(o) })
+}
+
+// Outlived reports whether the store has passed a state that lay in its scope, and no longer has the object.
+func (s *Store) Outlived(o *object.Object) bool {
+	now := s.seen.get(o.Name)
+	match, _ := s.Filter.Matches(o)
+	return match && s.mark.AtLeast(o.Version) && (now == nil || now.UID != o.UID)
 }
 
 // Snapshot returns every object that the watch has reported and not ended, and every one that a write added.
@@ -76,16 +88,16 @@ func (s *Store) Snapshot() []*object.Object {
 	return all
 }
 
-// Behind reports whether s, in giving an answer to q, may lack a change that other has already emitted.
+// Behind reports whether s, in giving candidates for q, may lack a change that other has already emitted.
 // A key that other woke must not be given such an answer, for nothing would wake it again.
-func (s *Store) Behind(other *Store, q Query, answer []*object.Object) bool {
+func (s *Store) Behind(other *Store, q Query, candidates []*object.Object) bool {
 	if s == other || !other.Listed() || s.mark.AtLeast(other.mark) {
 		return false
 	}
-	for _, mine := range answer {
+	for _, mine := range candidates {
 		theirs := other.seen.get(mine.Name)
-		if theirs == nil && other.Filter.MayMatch(mine) && !mine.Version.After(other.mark) ||
-			theirs != nil && older(mine, theirs) {
+		stale := theirs != nil && older(mine, theirs) || theirs == nil && other.Filter.MayMatch(mine) && !mine.Version.After(other.mark)
+		if stale && q.MatchesMetadata(mine) {
 			return true
 		}
 	}

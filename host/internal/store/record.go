@@ -11,8 +11,10 @@ const (
 	// maxStates the number from which it forgets the oldest.
 	pressure  = 16
 	maxStates = 64
-	// minCrowd is the number of records from which the store sheds those that hold no object.
-	minCrowd = 8192
+	// minCrowd is the number of records from which the store sheds those that hold no object, and
+	// maxCrowd the most that it keeps.
+	minCrowd = 4096
+	maxCrowd = 4 * minCrowd
 )
 
 // record is what writes have shown about one name and the watch has not.
@@ -65,15 +67,18 @@ func (s *Store) recordOf(n object.Name) *record {
 }
 
 // shed bounds the records of a store whose watch is stuck, at the price of answering nothing until
-// the next list. It keeps the objects that were shown, because their ends must still be reported.
+// the next list. It keeps the objects that were shown, because their ends must still be reported,
+// until there are too many. Only a store that has long been unable to list gets that far.
 func (s *Store) shed() {
-	s.Doubt()
+	if s.Doubt(); len(s.own) >= maxCrowd {
+		s.own, s.order = map[object.Name]*record{}, nil
+	}
 	for n, r := range s.own {
 		r.gone = nil
 		r.states = slices.DeleteFunc(r.states, func(st state) bool { return st.object == nil })
 		s.dropIfEmpty(n, r)
 	}
-	s.crowd = max(minCrowd, 2*len(s.own))
+	s.crowd = min(max(minCrowd, 2*len(s.own)), maxCrowd)
 }
 
 func (s *Store) addState(n object.Name, st state) {

@@ -128,7 +128,14 @@ func TestRecordsStayBoundedWhileTheWatchIsStuck(t *testing.T) {
 		s.set.Finish(s.set.Begin(me, object.Name{Namespace: "ns", Name: fmt.Sprint(i)}, ""), Outcome{Gone: "uid"})
 	}
 	if len(s.own) > minCrowd {
-		t.Errorf("it keeps %d records", len(s.own))
+		t.Errorf("it keeps %d records of deletes", len(s.own))
+	}
+	for i := range 2 * maxCrowd {
+		o := thing(v1, fmt.Sprint("new", i), "uid", object.Version(fmt.Sprint(20_000+i)), true, 0)
+		s.set.Finish(s.set.Begin(me, o.Name, ""), Outcome{Object: o, Provable: true})
+	}
+	if len(s.own) > maxCrowd {
+		t.Errorf("it keeps %d records of creates", len(s.own))
 	}
 	s.want("live", "")
 }
@@ -143,7 +150,7 @@ func TestAStoreKnowsWhenAnotherIsAheadOnAQuestion(t *testing.T) {
 	slow, fast := add(), add()
 	behind := func(name string) bool {
 		q := Query{Filter: object.Filter{Namespace: "ns", Name: name}}
-		answer, _ := slow.List(q)
+		answer, _ := slow.Candidates(q)
 		return slow.Behind(fast, q, answer)
 	}
 	fast.Observe(Event{Object: thing(v1, "b", "uid-b", "2", true, 0)})

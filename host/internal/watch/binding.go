@@ -180,6 +180,32 @@ func (b *binding) keys() []abi.Key {
 	return keys
 }
 
+// objects returns the objects of the stores that heir, which may be nil, does not share. It takes the
+// resource's lock in any case, so no event is half delivered when it returns.
+func (b *binding) objects(heir *binding) (all []*object.Object) {
+	r := b.feeds[0].resource
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, f := range b.feeds {
+		if heir == nil || !slices.Contains(heir.feeds, f) {
+			all = append(all, f.store.Snapshot()...)
+		}
+	}
+	return all
+}
+
+// mourn reports the end of each object that the stores should have and do not.
+func (b *binding) mourn(objects []*object.Object) {
+	r := b.feeds[0].resource
+	for _, o := range objects {
+		r.mu.Lock()
+		if slices.ContainsFunc(b.feeds, func(f *feed) bool { return f.store.Outlived(o) }) {
+			b.deliver(&store.Change{Old: o, Missed: true})
+		}
+		r.mu.Unlock()
+	}
+}
+
 // mayHold reports whether an object is not known to be outside the watch's stores.
 func (b *binding) mayHold(n object.Name) bool {
 	return slices.ContainsFunc(b.feeds, func(f *feed) bool {

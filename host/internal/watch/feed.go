@@ -167,9 +167,13 @@ func (f *feed) update(step func()) {
 	step()
 	f.stale = f.stale && f.store.Doubted()
 	if f.state() != state || f.current() != current {
-		for u := range f.users {
-			u.table.sink.Changed()
-		}
+		f.notify()
+	}
+}
+
+func (f *feed) notify() {
+	for u := range f.users {
+		u.table.sink.Changed()
 	}
 }
 

@@ -74,6 +74,7 @@ func (f *feed) follow(ctx context.Context) {
 			f.fail(err)
 			if kube.Is(err, abi.CodeKindNotServed) {
 				next = f.firstStep()
+				f.lookElsewhere(ctx)
 			}
 		case ran == stepList || ran == stepProbe || next == stepList:
 			continue
@@ -83,6 +84,13 @@ func (f *feed) follow(ctx context.Context) {
 		} else {
 			backoff.wait(ctx)
 		}
+	}
+}
+
+// lookElsewhere tells the users if the kind is now served as another resource.
+func (f *feed) lookElsewhere(ctx context.Context) {
+	if now, err := f.hub.Client.Resolve(ctx, *f.Resource.Type, ""); err == nil && !now.Same(f.Resource) {
+		f.update(f.notify)
 	}
 }
 

@@ -47,7 +47,10 @@ type Hub struct {
 	resources map[resourceID]*resource
 }
 
-type resourceID struct{ group, plural string }
+type resourceID struct {
+	group, plural string
+	namespaced    bool
+}
 
 type resource struct {
 	mu     sync.Mutex
@@ -77,7 +80,7 @@ func (h *Hub) Close() {
 func (h *Hub) resource(r *kube.Resource) *resource {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	id := resourceID{r.Group, r.Plural}
+	id := resourceID{r.Group, r.Plural, r.Namespaced}
 	if h.resources[id] == nil {
 		h.resources[id] = &resource{feeds: map[feedID]*feed{}, feedOf: map[*store.Store]*feed{}}
 	}

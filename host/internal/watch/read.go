@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/davit-run/davit/abi"
@@ -139,91 +138,4 @@ func (rd Reader) beginLive(res *kube.Resource) func(...*object.Object) {
 			r.tend(o.Name)
 		}
 	}
-}
-
-// Paging is the part of a list that a plugin asks for.
-type Paging struct {
-	Limit    int64
-	Continue string
-	Live     bool
-}
-
-// A token that continues a list says who cut the page: the host, after a name, or the API server.
-const (
-	afterName   = "name:"
-	serverToken = "server:"
-)
-
-// List returns the objects that match in order of name, and the token that continues the list, if any.
-// fits is told the objects of a live list as they come, so that it can end one that grows too large.
-func (rd Reader) List(ctx context.Context, res *kube.Resource, q store.Query, needBody bool, p Paging, fits func([]*object.Object) error) ([]*object.Object, string, error) {
-	after, byName := strings.CutPrefix(p.Continue, afterName)
-	token, byServer := strings.CutPrefix(p.Continue, serverToken)
-	if p.Limit < 0 || p.Continue != "" && !byName && !byServer {
-		return nil, "", kube.Errorf(abi.CodeInvalid, "limit must not be negative, and continue must come from an earlier list")
-	}
-	var last object.Name
-	if byName {
-		last.Namespace, last.Name, _ = strings.Cut(after, "/")
-		token = ""
-	}
-	keep := func(o *object.Object) bool { return !byName || o.Name.Compare(last) > 0 }
-	if !p.Live && !byServer {
-		if items, ok := rd.cachedList(res, q, needBody); ok {
-			items, next := cut(slices.DeleteFunc(items, func(o *object.Object) bool { return !keep(o) }), p.Limit)
-			return items, next, nil
-		}
-	}
-	scope := kube.Scope{As: rd.Table.Rights().As, Resource: res, Filter: q.Filter, MetadataOnly: !needBody && !q.NeedBody()}
-	size := int64(kube.PageSize)
-	if p.Limit > 0 && !byName {
-		size = p.Limit
-	}
-	var items []*object.Object
-	for share := rd.beginLive(res); ; {
-		page, err := rd.Table.hub.Client.Page(ctx, scope, size, token)
-		if err != nil {
-			return nil, "", err
-		}
-		found := slices.DeleteFunc(page.Items, func(o *object.Object) bool { return !keep(o) || !q.HasValue(o) })
-		share(found...)
-		items, token = append(items, found...), page.Continue
-		if p.Limit > 0 && !byName && token != "" {
-			items, _ = cut(items, 0)
-			return items, serverToken + token, nil
-		}
-		if byName && p.Limit > 0 {
-			// The server's order is not quite ours, so every page is needed, but only the first names in them.
-			items, _ = cut(items, p.Limit+1)
-		} else if err := fits(found); err != nil {
-			return nil, "", err
-		}
-		if token == "" {
-			items, next := cut(items, p.Limit)
-			return items, next, nil
-		}
-	}
-}
-
-func cut(items []*object.Object, limit int64) (page []*object.Object, next string) {
-	slices.SortFunc(items, func(a, b *object.Object) int { return a.Name.Compare(b.Name) })
-	if limit <= 0 || int64(len(items)) <= limit {
-		return items, ""
-	}
-	last := items[limit-1].Name
-	return items[:limit], afterName + last.Namespace + "/" + last.Name
-}
-
-func (rd Reader) cachedList(res *kube.Resource, q store.Query, needBody bool) ([]*object.Object, bool) {
-	r := rd.Table.hub.resource(res)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for s := range r.set.Holding(object.Name{Namespace: q.Namespace, Name: q.Name}) {
-		if f := r.feedOf[s]; rd.usable(f, res, needBody) {
-			if items, sure := s.List(q); sure && !rd.behind(f, q, items) {
-				return items, true
-			}
-		}
-	}
-	return nil, false
 }

@@ -14,8 +14,14 @@ import (
 	"github.com/davit-run/davit/host/internal/store"
 )
 
-// maxQuestions bounds what is kept for one key. A key that asks more is woken by every change to the kind.
-const maxQuestions = 4096
+// These bound what is kept for one key, and about how many bytes for all. A key that asks more is woken by
+// every change to the kind.
+const (
+	maxQuestions   = 4096
+	maxReadersSize = 256 << 20
+	// askedSize is about what it takes to note that a key asked a question, without the question's text.
+	askedSize = 512
+)
 
 // readers records what the keys of one controller have read of one kind. A read is recorded before it is
 // made, so any change that it misses finds the record.
@@ -32,9 +38,14 @@ type readers struct {
 	asked map[abi.Key]map[*question]uint64
 	// paths counts the questions that look up each index.
 	paths map[string]*indexUse
+	size  int
 }
 
 type questionID struct{ namespace, name, labels, fields, index, value string }
+
+func (id questionID) size() int {
+	return askedSize + len(id.namespace) + len(id.name) + len(id.labels) + len(id.fields) + len(id.index) + len(id.value)
+}
 
 type question struct {
 	store.Query
@@ -109,13 +120,16 @@ func (r *readers) record(key abi.Key, pass uint64, q store.Query) {
 	if q.Index != nil {
 		id.index = q.Index.String()
 	}
-	if _, repeated := r.asked[key][r.questions[id]]; !repeated && len(r.asked[key]) >= maxQuestions {
+	if _, repeated := r.asked[key][r.questions[id]]; !repeated && (len(r.asked[key]) >= maxQuestions || r.size >= maxReadersSize) {
 		id, q = questionID{}, store.Query{}
 	}
 	if r.questions[id] == nil {
 		r.file(&question{Query: q, id: id, anchors: anchorsOf(q), keys: map[abi.Key]struct{}{}})
 	}
-	r.questions[id].keys[key] = struct{}{}
+	if _, repeated := r.questions[id].keys[key]; !repeated {
+		r.questions[id].keys[key] = struct{}{}
+		r.size += id.size()
+	}
 	r.asked[key][r.questions[id]] = pass
 }
 
@@ -144,6 +158,7 @@ func (r *readers) keep(key abi.Key, pass uint64) {
 			continue
 		}
 		delete(r.asked[key], q)
+		r.size -= q.id.size()
 		if delete(q.keys, key); len(q.keys) == 0 {
 			r.unfile(q)
 		}

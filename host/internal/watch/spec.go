@@ -21,6 +21,7 @@ import (
 const (
 	maxNamespaces = 1000
 	maxIndexes    = 16
+	maxSpecSize   = 96 << 10
 )
 
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,63}$`)
@@ -71,12 +72,20 @@ func NewSpec(w abi.Watch) (*Spec, error) {
 	anonymous := s.Watch
 	anonymous.Name = ""
 	id, _ := json.Marshal(anonymous)
-	s.id = string(id)
+	if s.id = string(id); len(id) > maxSpecSize {
+		return nil, kube.Errorf(abi.CodeTooLarge, "watch %.80q is larger than %d KiB", w.Name, maxSpecSize>>10)
+	}
 	return s, nil
 }
 
 // Same reports whether two specs differ at most in name.
 func (s *Spec) Same(other *Spec) bool { return s.id == other.id }
+
+// Index returns the path of the watch's index of that name on that kind, if it has one.
+func (s *Spec) Index(kind object.Type, name string) (fieldpath.Path, bool) {
+	path, ok := s.indexes[name]
+	return path, ok && s.kind() == kind
+}
 
 func (s *Spec) kind() object.Type { return object.Type{APIVersion: s.APIVersion, Kind: s.Kind} }
 

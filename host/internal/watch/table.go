@@ -35,35 +35,28 @@ type Rights struct {
 
 // Table holds the watches of one version of a plugin. It is safe for concurrent use.
 type Table struct {
-	hub       *Hub
-	plugin    string
-	sink      Sink
-	maxStores int
-	rights    atomic.Pointer[Rights]
+	hub    *Hub
+	plugin string
+	sink   Sink
+	rights atomic.Pointer[Rights]
 
 	mu sync.RWMutex
 	// watches are kept by Spec.id, so that any number of equal watches cost an event what one does.
 	watches map[string]*Watch
-	stores  map[string]int
+	budget  budget
 	// reaching holds the watches that wake keys of a kind, or one fixed key.
 	reaching map[queue.ID]map[*Watch]struct{}
 	readers  map[readersID]*readers
-	indexes  map[indexID]*indexUse
 }
 
 type readersID struct{ controller, group, kind string }
 
-type indexID struct {
-	kind object.Type
-	name string
-}
-
 // NewTable returns a table with no watches.
 func (h *Hub) NewTable(plugin string, rights Rights, maxStores int, sink Sink) *Table {
 	t := &Table{
-		hub: h, plugin: plugin, sink: sink, maxStores: maxStores,
-		watches: map[string]*Watch{}, stores: map[string]int{}, reaching: map[queue.ID]map[*Watch]struct{}{},
-		readers: map[readersID]*readers{}, indexes: map[indexID]*indexUse{},
+		hub: h, plugin: plugin, sink: sink, budget: newBudget(maxStores),
+		watches: map[string]*Watch{}, reaching: map[queue.ID]map[*Watch]struct{}{},
+		readers: map[readersID]*readers{},
 	}
 	t.rights.Store(&rights)
 	return t
@@ -86,13 +79,17 @@ func (t *Table) SetRights(rights Rights) {
 }
 
 // Open returns the watch of a spec, which lasts until Close has been called as often. It does no I/O.
-// instead is a watch that the caller will close at once, or nil; its stores do not count against the limit.
+// instead is a watch that the caller will close at once, or nil; it does not count against the limits.
 func (t *Table) Open(spec *Spec, instead *Watch) (*Watch, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	w := t.watches[spec.id]
 	if w == nil {
-		if err := t.admit(spec, instead); err != nil {
+		var leaving *Spec
+		if instead != nil && instead.holders == 1 {
+			leaving = instead.Spec
+		}
+		if err := t.budget.admit(spec, leaving); err != nil {
 			return nil, err
 		}
 		w = &Watch{Spec: spec, table: t}
@@ -102,34 +99,6 @@ func (t *Table) Open(spec *Spec, instead *Watch) (*Watch, error) {
 	}
 	w.holders++
 	return w, nil
-}
-
-func (t *Table) admit(spec *Spec, instead *Watch) error {
-	needed, ids := len(t.stores), spec.storeIDs()
-	for _, id := range ids {
-		if t.stores[id] == 0 {
-			needed++
-		}
-	}
-	leaving := instead != nil && instead.holders == 1
-	if leaving {
-		for _, id := range instead.storeIDs() {
-			if t.stores[id] == 1 && !slices.Contains(ids, id) {
-				needed--
-			}
-		}
-	}
-	if needed > t.maxStores {
-		return kube.Errorf(abi.CodeLimitExceeded,
-			"watch %.80q would give the plugin %d stores, and the limit is %d; there is one for each kind, namespace and selector, so widen a watch or raise --max-stores",
-			spec.Name, needed, t.maxStores)
-	}
-	for name, path := range spec.indexes {
-		if use := t.indexes[indexID{spec.kind(), name}]; use != nil && use.path.String() != path.String() {
-			return kube.Errorf(abi.CodeInvalid, "watch %.80q: the index %s of %s is already on the path %s; choose another name", spec.Name, name, spec.Kind, use.path)
-		}
-	}
-	return nil
 }
 
 // reach is where a watch is filed in Table.reaching.
@@ -142,20 +111,7 @@ func (s *Spec) reach() queue.ID {
 
 // count adds a watch to the table's tallies, or with -1 takes it out.
 func (t *Table) count(w *Watch, n int) {
-	for _, id := range w.storeIDs() {
-		if t.stores[id] += n; t.stores[id] == 0 {
-			delete(t.stores, id)
-		}
-	}
-	for name, path := range w.indexes {
-		id := indexID{w.kind(), name}
-		if t.indexes[id] == nil {
-			t.indexes[id] = &indexUse{path: path}
-		}
-		if t.indexes[id].users += n; t.indexes[id].users == 0 {
-			delete(t.indexes, id)
-		}
-	}
+	t.budget.count(w.Spec, n)
 	if w.Wake.Mode == abi.WakeReaders {
 		id := readersID{w.Controller, kube.GroupOf(w.APIVersion), w.Kind}
 		if t.readers[id] == nil {
@@ -225,10 +181,7 @@ func (t *Table) Has(spec *Spec) bool {
 func (t *Table) Index(kind object.Type, name string) (fieldpath.Path, error) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	if use := t.indexes[indexID{kind, name}]; use != nil {
-		return use.path, nil
-	}
-	return fieldpath.Path{}, kube.Errorf(abi.CodeInvalid, "no watch on %s has an index named %.80q; add it to the watch's indexes", kind.Kind, name)
+	return t.budget.index(kind, name)
 }
 
 // KeepReads forgets what a key read in any pass but one. No pass has the number 0.

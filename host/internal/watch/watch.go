@@ -2,6 +2,7 @@ package watch
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/davit-run/davit/abi"
@@ -23,8 +24,8 @@ type Watch struct {
 	// resource is the watched kind and target that of the keys. Both are set once they have been found.
 	resource, target *kube.Resource
 	bound            *binding
-	// retired is the binding of an earlier account, which reports deletions until bound has listed.
-	retired *binding
+	// legacy holds the objects of stores that the watch replaces, until its own have listed.
+	legacy []*object.Object
 	// problem is why the watch is not bound, if that is known.
 	problem *abi.Error
 	epoch   int
@@ -83,11 +84,13 @@ func (w *Watch) authorise() {
 		w.release()
 		return
 	}
-	if w.problem = nil; w.bound != nil && w.bound.as == rights.As {
+	if w.problem = nil; w.bound != nil && w.bound.as == rights.As && w.bound.resource == w.resource {
 		return
 	}
-	w.retired.detach()
-	w.retired = w.bound
+	if old := w.bound; old != nil {
+		w.legacy = append(w.legacy, old.objects(nil)...)
+		old.detach()
+	}
 	w.bound = &binding{table: w.table, spec: w.Spec, as: rights.As, resource: w.resource, target: w.target, readers: w.readers}
 	w.bound.attach()
 	w.epoch++
@@ -95,8 +98,36 @@ func (w *Watch) authorise() {
 
 func (w *Watch) release() {
 	w.bound.detach()
-	w.retired.detach()
-	w.bound, w.retired = nil, nil
+	w.bound, w.legacy = nil, nil
+}
+
+// Succeed takes over from a watch that is about to fall silent. If that one has other stores, it may not have
+// heard of a deletion that is already behind this one's, so Replay will report what they held and these lack.
+// When it returns, each event that the old watch is still to hear is one that this one hears or makes up for.
+func (w *Watch) Succeed(old *Watch) {
+	if old == w || old.Controller != w.Controller || old.kind() != w.kind() {
+		return
+	}
+	old.mu.Lock()
+	objects, from := slices.Clone(old.legacy), old.bound
+	old.mu.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if from != nil {
+		objects = append(objects, from.objects(w.bound)...)
+	}
+	if w.Wake.Mode != abi.WakeNone {
+		w.legacy = append(w.legacy, objects...)
+	}
+}
+
+// follow moves the watch to a kind's new resource, after its CRD came back with another plural or scope.
+// The caller holds w.mu.
+func (w *Watch) follow() {
+	if now := w.table.hub.Client.Known(w.kind()); now != nil && w.resource != nil && !now.Same(w.resource) {
+		w.resource = now
+		w.authorise()
+	}
 }
 
 // Check refuses a watch that does not fit its resource, or that a policy does not allow.
@@ -127,6 +158,7 @@ type Progress struct {
 func (w *Watch) Progress() Progress {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.follow()
 	p := Progress{Epoch: w.epoch}
 	switch {
 	case w.problem != nil:
@@ -134,10 +166,7 @@ func (w *Watch) Progress() Progress {
 	case w.bound == nil:
 		p.State = abi.StateSyncing
 	default:
-		if p.WatchState, p.Current = w.bound.state(); p.State != abi.StateSyncing {
-			w.retired.detach()
-			w.retired = nil
-		}
+		p.WatchState, p.Current = w.bound.state()
 	}
 	return p
 }
@@ -148,12 +177,18 @@ func (w *Watch) binding() *binding {
 	return w.bound
 }
 
-// Replay wakes every key that the watch covers.
+// Replay wakes every key that the watch covers. For abi.CauseStart the watch must be Current.
 func (w *Watch) Replay(why abi.CauseType) {
-	b := w.binding()
+	w.mu.Lock()
+	b, legacy := w.bound, w.legacy
+	if why == abi.CauseStart {
+		w.legacy = nil
+	}
+	w.mu.Unlock()
 	if b == nil {
 		return
 	}
+	b.mourn(legacy)
 	for _, key := range b.keys() {
 		w.table.sink.Wake(queue.ID{Controller: w.Controller, Key: key}, abi.Cause{Type: why}, nil)
 	}

@@ -73,8 +73,8 @@ func (j *job) preconditions(ctx context.Context) (uid string, version object.Ver
 	creates := j.Verb == "apply" && j.Subresource == "" && j.uid == "" && j.edit.Version == ""
 	mayCreate := j.policy().Allow(j.access("create"))
 	switch {
-	case !j.known && creates:
-		return "", "", mayCreate
+	case !j.known && j.Verb == "apply" && j.Subresource == "" && j.uid == "":
+		return "", j.edit.Version, mayCreate // nothing stops it from creating the object
 	case !j.known:
 		return j.uid, j.edit.Version, nil
 	case j.base == nil && creates && (mayCreate == nil || j.live):
@@ -92,7 +92,10 @@ func (j *job) preconditions(ctx context.Context) (uid string, version object.Ver
 		if j.live || j.edit.Version != "" {
 			return "", "", err
 		}
-		j.known = false // a refusal must not rest on a store that is late
+		// A refusal must not rest on a store that is late, but only a live read can lift it.
+		if j.readBase(ctx) != nil {
+			return "", "", err
+		}
 		return j.preconditions(ctx)
 	}
 	// The version stands for the UID, but an apply that finds no object ignores it and makes a new one.
