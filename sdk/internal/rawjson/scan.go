@@ -6,7 +6,9 @@ package rawjson
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
+	"math/bits"
 	"unicode/utf8"
 )
 
@@ -113,7 +115,7 @@ func unquote(value []byte) []byte {
 	if len(value) < 2 || value[0] != '"' {
 		return nil
 	}
-	if text := value[1 : len(value)-1]; bytes.IndexByte(text, '\\') < 0 && utf8.Valid(text) {
+	if text := value[1 : len(value)-1]; plain(text) || bytes.IndexByte(text, '\\') < 0 && utf8.Valid(text) {
 		return text
 	}
 	var s string
@@ -172,20 +174,51 @@ func nestedEnd(data []byte) int {
 	return len(data)
 }
 
+// In Wasm a call costs as much as reading dozens of bytes, and bytes.IndexByte reads one at a time.
+// So strings are searched here, eight bytes to a word.
+const (
+	lowBits  = 0x0101010101010101
+	highBits = 0x8080808080808080
+)
+
+// find returns a word whose lowest set bit, if any, lies in the first byte of word that equals c.
+func find(word uint64, c byte) uint64 {
+	word ^= lowBits * uint64(c)
+	return (word - lowBits) &^ word & highBits
+}
+
 // stringEnd returns the offset after the string that opens at start.
 func stringEnd(data []byte, start int) int {
-	for i := start + 1; ; {
-		n := bytes.IndexByte(data[i:], '"')
-		if n < 0 {
-			return len(data)
+	for i := start + 1; i < len(data); {
+		if i+8 <= len(data) {
+			word := binary.LittleEndian.Uint64(data[i : i+8])
+			found := find(word, '"') | find(word, '\\')
+			if i += bits.TrailingZeros64(found) >> 3; found == 0 {
+				continue
+			}
 		}
-		i += n + 1
-		escaped := false
-		for j := i - 2; data[j] == '\\'; j-- {
-			escaped = !escaped
+		switch data[i] {
+		case '"':
+			return i + 1
+		case '\\':
+			i++
 		}
-		if !escaped {
-			return i
+		i++
+	}
+	return len(data)
+}
+
+// plain reports whether text is ASCII with no escapes.
+func plain(text []byte) bool {
+	for ; len(text) >= 8; text = text[8:] {
+		if word := binary.LittleEndian.Uint64(text); word&highBits|find(word, '\\') != 0 {
+			return false
 		}
 	}
+	for _, c := range text {
+		if c == '\\' || c >= utf8.RuneSelf {
+			return false
+		}
+	}
+	return true
 }
