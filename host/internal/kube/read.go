@@ -27,6 +27,8 @@ type Scope struct {
 	Resource     *Resource
 	Filter       object.Filter
 	MetadataOnly bool
+	// Packer, if set, compresses the objects that come back.
+	Packer *object.Packer
 }
 
 func (s Scope) request(verb string) *Request {
@@ -90,6 +92,14 @@ func (c *Client) Page(ctx context.Context, s Scope, limit int64, next string) (P
 	return s.parsePage(r, Text(resp.Body))
 }
 
+func (s Scope) parse(text string) (*object.Object, error) {
+	o, err := object.Parse(text, s.Resource.Type, s.MetadataOnly)
+	if err == nil {
+		s.Packer.Pack(o)
+	}
+	return o, err
+}
+
 func (s Scope) parsePage(r *Request, text string) (page Page, err error) {
 	// A list that was cut short would look like deletions.
 	if !gjson.Valid(text) || !gjson.Get(text, "metadata").IsObject() {
@@ -101,7 +111,7 @@ func (s Scope) parsePage(r *Request, text string) (page Page, err error) {
 	if items := gjson.Get(text, "items"); items.IsArray() {
 		items.ForEach(func(_, item gjson.Result) bool {
 			var o *object.Object
-			o, err = object.Parse(item.Raw, s.Resource.Type, s.MetadataOnly)
+			o, err = s.parse(item.Raw)
 			page.Items = append(page.Items, o)
 			return err == nil
 		})

@@ -87,7 +87,7 @@ func (s *Stream) Next() (Event, error) {
 	default:
 		return e, s.request.unreadable(Errorf(abi.CodeUnavailable, "an event of type %.40q", kind))
 	}
-	if e.Object, err = object.Parse(body.Raw, s.scope.Resource.Type, s.scope.MetadataOnly); err != nil {
+	if e.Object, err = s.scope.parse(body.Raw); err != nil {
 		return e, s.request.unreadable(err)
 	}
 	return e, nil

@@ -49,12 +49,18 @@ func (o *Object) AppendJSON(dst []byte, f Fields) []byte {
 	dst = append(append(dst, `{"apiVersion":"`...), o.Type.APIVersion...)
 	dst = append(append(dst, `","kind":"`...), o.Type.Kind...)
 	dst = f.meta.Append(append(dst, `","metadata":`...), o.meta)
+	body := o.body
+	if o.dictionary != nil && f.NeedBody() {
+		buffer := buffers.Get().(*[]byte)
+		defer buffers.Put(buffer)
+		body = o.unpack(buffer)
+	}
 	switch {
-	case !f.NeedBody() || len(o.body) <= len("{}"):
+	case !f.NeedBody() || len(body) <= len("{}"):
 	case f.Partial():
-		dst = f.body.AppendMembers(dst, o.body)
+		dst = f.body.AppendMembers(dst, body)
 	default:
-		dst = append(append(dst, ','), o.body[1:len(o.body)-1]...)
+		dst = append(append(dst, ','), body[1:len(body)-1]...)
 	}
 	return append(dst, '}')
 }
@@ -69,7 +75,7 @@ func (o *Object) visit(p fieldpath.Path, found func(gjson.Result)) {
 	if rest, ok := p.Under("metadata"); ok {
 		rest.Visit(o.meta, found)
 	} else {
-		p.Visit(o.body, found)
+		p.Visit(o.text(), found)
 	}
 }
 

@@ -141,10 +141,10 @@ func (f Filter) Matches(o *Object) (match, sure bool) {
 	}
 	match, sure = true, true
 	for _, r := range f.fields {
-		v := gjson.Parse(o.body)
+		v := gjson.Parse(o.meta)
 		path, inMeta := strings.CutPrefix(r.Field, "metadata.")
-		if inMeta {
-			v = gjson.Parse(o.meta)
+		if !inMeta {
+			v = gjson.Parse(o.text())
 		}
 		for key := range strings.SplitSeq(path, ".") {
 			v = fieldpath.Member(v, key)

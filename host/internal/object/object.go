@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/tidwall/gjson"
 
 	"github.com/davit-run/davit/abi"
@@ -39,6 +40,8 @@ type Object struct {
 	meta     string   // the value of metadata; Name, UID and Version point into it
 	body     string   // an object of all other members but apiVersion and kind; empty if only metadata is held
 	appliers []string // the field managers that hold a finalizer through an apply
+
+	dictionary *s2.Dict // set if body is compressed
 }
 
 // Parse reads an object and takes it to be of type t. The result does not refer to text.
@@ -132,14 +135,14 @@ func join(members []string) string {
 // Metadata returns the object without its body, as type t.
 func (o *Object) Metadata(t *Type) *Object {
 	c := *o
-	c.Type, c.body = t, ""
+	c.Type, c.body, c.dictionary = t, "", nil
 	return &c
 }
 
 // Whole reports whether the body is held as well as the metadata.
 func (o *Object) Whole() bool { return o.body != "" }
 
-// Size is the number of bytes that the object's text occupies.
+// Size is the number of bytes that the object's text occupies, packed or not.
 func (o *Object) Size() int { return len(o.meta) + len(o.body) }
 
 // Key returns the key that names the object.
@@ -154,7 +157,7 @@ func (o *Object) Meta(key string) gjson.Result { return fieldpath.Member(gjson.P
 func (o *Object) Finalizers() []string { return stringsOf(o.Meta("finalizers")) }
 
 // SpecFinalizers returns spec.finalizers, which only a Namespace has.
-func (o *Object) SpecFinalizers() []string { return stringsOf(gjson.Get(o.body, "spec.finalizers")) }
+func (o *Object) SpecFinalizers() []string { return stringsOf(gjson.Get(o.text(), "spec.finalizers")) }
 
 // FinalizerAppliers returns the field managers whose next apply could drop a finalizer by omitting it.
 func (o *Object) FinalizerAppliers() []string { return o.appliers }

@@ -67,6 +67,10 @@ func (h *Hub) join(b *binding, scope kube.Scope, id string) *feed {
 	defer r.mu.Unlock()
 	f := r.feeds[feedID{scope.As, id}]
 	if f == nil {
+		// A dictionary outlives the objects that it was made from, so Secrets get none.
+		if scope.Resource.Group != "" || scope.Resource.Plural != "secrets" {
+			scope.Packer = new(object.Packer)
+		}
 		f = &feed{
 			Scope: scope, hub: h, resource: r, id: feedID{scope.As, id},
 			unsettled: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
