@@ -88,7 +88,7 @@ func newPod(i int) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: app + "-" + hash + "-" + randomText(own, letters, 5), GenerateName: app + "-" + hash + "-",
-			Labels:      map[string]string{"app.kubernetes.io/name": app, versionLabel: tag, "pod-template-hash": hash},
+			Labels:      map[string]string{nameLabel: app, versionLabel: tag, "pod-template-hash": hash},
 			Annotations: map[string]string{"checksum/config": randomText(group, hex, 64), "prometheus.io/scrape": "true"},
 			OwnerReferences: []metav1.OwnerReference{{
 				APIVersion: "apps/v1", Kind: "ReplicaSet", Name: app + "-" + hash, UID: types.UID(randomText(group, hex, 36)), Controller: new(true), BlockOwnerDeletion: new(true),

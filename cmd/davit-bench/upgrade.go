@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// editInterval is the time between the edits of one Pod during an upgrade, and so the least pause that can show.
+// editInterval is the time between edits during an upgrade, and so the least pause that can show.
 const editInterval = 20 * time.Millisecond
 
-// upgrade replaces a running controller while one Pod is edited steadily. The pause is the longest time
+// upgrade replaces a running controller while Pods are edited steadily. The pause is the longest time
 // between two of the controller's writes, from before the upgrade until every Pod is reconciled again.
 func (b *bench) upgrade(ctx context.Context, old *process) error {
 	next := fmt.Sprint("next", time.Now().UnixNano()) // so that no compile cache has it
@@ -111,18 +110,19 @@ func editUntil(ctx context.Context, probe *probe, stop <-chan struct{}, lastTag 
 }
 
 func longestSilence(ctx context.Context, probe *probe, lastTag <-chan string) (longest time.Duration, err error) {
-	var tag, last string
-	answered := time.Now()
-	_, err = await(ctx, probe, func(pod *metav1.PartialObjectMetadata) bool {
-		if now := time.Now(); tag != "" && pod.Labels[versionLabel] != tag {
-			longest, answered = max(longest, now.Sub(answered)), now
+	var last string
+	for previous := time.Now(); ; {
+		tag, at, err := probe.answer(ctx)
+		if err != nil {
+			return 0, err
 		}
+		longest, previous = max(longest, at.Sub(previous)), at
 		select {
 		case last = <-lastTag:
 		default:
 		}
-		tag = pod.Labels[versionLabel]
-		return tag == last
-	})
-	return longest, err
+		if tag == last {
+			return longest, nil
+		}
+	}
 }

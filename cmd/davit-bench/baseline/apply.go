@@ -17,7 +17,7 @@ const fieldManager = "website"
 // applyChildren sends the same requests as examples/website, unless the cached child already agrees.
 func (c *websiteController) applyChildren(ctx context.Context, w *website, labels map[string]string) (*appsv1.Deployment, error) {
 	owner := applymeta.OwnerReference().WithAPIVersion(websiteKind.GroupVersion().String()).WithKind(websiteKind.Kind).
-		WithName(w.Name).WithUID(w.UID).WithController(true).WithBlockOwnerDeletion(true)
+		WithName(w.Name).WithUID(w.UID).WithController(true)
 	options := []client.ApplyOption{client.FieldOwner(fieldManager), client.ForceOwnership}
 
 	d := &appsv1.Deployment{}

@@ -70,7 +70,7 @@ func (c *websiteController) updateChildren(ctx context.Context, w *website, labe
 			pod.Containers = []corev1.Container{{Name: "web"}}
 		}
 		pod.Containers[0].Image = w.Spec.Image
-		return ctrl.SetControllerReference(w, d, c.Scheme())
+		return ctrl.SetControllerReference(w, d, c.Scheme(), controllerutil.WithBlockOwnerDeletion(false))
 	})
 	if err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func (c *websiteController) updateChildren(ctx context.Context, w *website, labe
 			s.Spec.Ports = make([]corev1.ServicePort, 1)
 		}
 		s.Spec.Selector, s.Spec.Ports[0].Port = labels, 80
-		return ctrl.SetControllerReference(w, s, c.Scheme())
+		return ctrl.SetControllerReference(w, s, c.Scheme(), controllerutil.WithBlockOwnerDeletion(false))
 	})
 	return d, err
 }

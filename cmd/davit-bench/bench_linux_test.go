@@ -1,0 +1,58 @@
+package main
+
+import (
+	"encoding/json"
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// The sizes are far too small for the figures to mean anything, so only counts are checked.
+func TestATinyBenchmarkGivesEveryResultForBothSides(t *testing.T) {
+	out := t.TempDir()
+	var printed strings.Builder
+	args := strings.Fields("-runs 1 -pods 20 -plugins 2 -websites 5 -edits 7 -idle 10ms")
+	if err := run(t.Context(), append(args, "-out", out), &printed, t.Output()); err != nil {
+		t.Fatal(err)
+	}
+	read := func(name string) []byte {
+		data, err := os.ReadFile(filepath.Join(out, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return data
+	}
+	var got report
+	if err := json.Unmarshal(read("results.json"), &got); err != nil {
+		t.Fatal(err)
+	}
+	var chart struct {
+		Texts []string `xml:"text"`
+	}
+	if err := xml.Unmarshal(read("chart.svg"), &chart); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range got.Settings.rows() {
+		row := got.find(want.ID)
+		if len(row.Sides[davit].Samples) != 1 {
+			t.Errorf("%s: Davit has the samples %v, want one", want.ID, row.Sides[davit].Samples)
+		}
+		if want.Target == 0 {
+			continue
+		}
+		if row.Ratio <= 0 {
+			t.Errorf("%s has no ratio: %+v", want.ID, row)
+		}
+		if !strings.Contains(printed.String(), want.Title) || !strings.Contains(strings.Join(chart.Texts, "\n"), want.Title) {
+			t.Errorf("%q is missing from the table or the chart", want.Title)
+		}
+	}
+	if writes := got.find("websites.writes").Sides; writes[davit].Median != 15 || writes[baseline].Median < 15 || writes[applying].Median < 15 {
+		t.Errorf("5 Websites take 15 writes, and the API server counted %+v", writes)
+	}
+	if size := got.Facts.PodBytes; size < 7500 || size > 9000 {
+		t.Errorf("a Pod has %d bytes, want about 8 KB", size)
+	}
+}
