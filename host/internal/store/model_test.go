@@ -25,7 +25,7 @@ var (
 func TestStoresAgreeWithTheModel(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+uint64(*sequences); seed++ {
 		m := newModel(seed)
-		for range 20 + m.rand.IntN(60) {
+		for range 5 + m.rand.IntN(60) {
 			m.step()
 			m.checkReads()
 		}
@@ -39,10 +39,13 @@ func TestStoresAgreeWithTheModel(t *testing.T) {
 
 type model struct {
 	server
-	rand    *rand.Rand
-	set     Set
-	mirrors []*mirror
-	flights map[Author]*flight
+	rand *rand.Rand
+	// Each sequence has its own mix of actions, names and writers, and its own delay before reconciles.
+	actions               string
+	names, writers, sloth int
+	set                   Set
+	mirrors               []*mirror
+	flights               map[Author]*flight
 	// floor is, for each name, the revision that the latest returned write showed, and live the latest live read.
 	floor, live map[string]int
 	trace       []string
@@ -89,10 +92,19 @@ type flight struct {
 func newModel(seed uint64) *model {
 	m := &model{rand: rand.New(rand.NewPCG(seed, 0)), flights: map[Author]*flight{}, floor: map[string]int{}, live: map[string]int{}}
 	m.base = 990
+	m.names, m.writers, m.sloth = 1+m.rand.IntN(2), 1+m.rand.IntN(2), 1+m.rand.IntN(3)*m.rand.IntN(6)
+	for _, action := range []string{"f", "ww", "d", "l"} {
+		m.actions += strings.Repeat(action, 1<<m.rand.IntN(4))
+	}
 	selective, _ := object.NewFilter("ns", "", "in=true", "")
 	m.addMirror("all", Scope{Type: v1})
 	m.addMirror("selected", Scope{Type: v1, Filter: selective, MetadataOnly: true})
 	m.addMirror("other-version", Scope{Type: v2})
+	for _, r := range m.mirrors {
+		for started := m.chance(2); started && r.list != nil; {
+			m.advanceList(r)
+		}
+	}
 	return m
 }
 
@@ -122,25 +134,29 @@ func (m *model) chance(n int) bool { return m.rand.IntN(n) == 0 }
 func (r *mirror) holds(e *entry) bool { return e.exists() && (e.in || !r.Filter.Selective()) }
 
 func (m *model) step() {
-	r, a := m.mirrors[m.rand.IntN(len(m.mirrors))], authors[m.rand.IntN(len(authors))]
-	switch n := m.rand.IntN(20); {
-	case n < 3:
+	r, a := m.mirrors[m.rand.IntN(len(m.mirrors))], authors[m.rand.IntN(m.writers)]
+	switch m.actions[m.rand.IntN(len(m.actions))] {
+	case 'f':
 		m.foreign()
-	case n < 11:
+	case 'w':
 		m.advanceWrite(a)
-	case n < 15:
+	case 'd':
 		m.deliver(r)
-	case n < 18:
-		if r.list != nil || m.chance(2) {
-			m.advanceList(r)
+	case 'l':
+		m.advanceList(r)
+	}
+	// A key that stays woken for long hides the wake-ups that it misses.
+	for _, a := range authors {
+		if m.chance(m.sloth) {
+			m.reconcile(a)
 		}
-	default:
-		m.reconcile(a)
 	}
 }
 
+func (m *model) name() string { return names[m.rand.IntN(m.names)] }
+
 func (m *model) foreign() {
-	name := names[m.rand.IntN(len(names))]
+	name := m.name()
 	if m.at(name, m.rev()).exists() && m.chance(3) {
 		m.logf("foreign %v", m.remove(name, nil))
 	} else {
@@ -153,7 +169,7 @@ func (m *model) advanceWrite(a Author) {
 	f := m.flights[a]
 	switch {
 	case f == nil:
-		f = &flight{name: names[m.rand.IntN(len(names))], precondition: !m.chance(3), lost: m.chance(10)}
+		f = &flight{name: m.name(), precondition: !m.chance(3), lost: m.chance(10)}
 		f.verb = []string{"create", "patch", "patch", "delete"}[m.rand.IntN(4)]
 		name := object.Name{Namespace: "ns", Name: f.name}
 		if f.verb == "create" && m.chance(2) {
@@ -351,6 +367,10 @@ func (m *model) reconcile(a Author) {
 	}
 	for _, r := range m.mirrors {
 		k := r.keys[a]
+		if !k.woken && !k.valueWoken {
+			continue
+		}
+		m.logf("%s reconciles through %s", a.Plugin, r.id)
 		for _, name := range names {
 			_, sure := r.Get(object.Name{Namespace: "ns", Name: name})
 			if e := m.at(name, m.rev()); !sure && e.exists() && (k.woken || k.valueWoken) {
@@ -366,7 +386,6 @@ func (m *model) reconcile(a Author) {
 		}
 		k.woken, k.valueWoken = false, false
 	}
-	m.logf("%s reconciles", a.Plugin)
 }
 
 // checkReads checks invariants 1 and 2, for get and list alike.

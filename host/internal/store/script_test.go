@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -160,5 +161,20 @@ func TestAStoreKnowsWhenAnotherIsAheadOnAQuestion(t *testing.T) {
 	fast.Observe(Event{Object: at("3"), Deleted: true})
 	if !behind("a") || behind("c") {
 		t.Error("after a deletion, only questions that it answered are behind")
+	}
+}
+
+func TestAFilterIsBypassedForStatesThatWereForgotten(t *testing.T) {
+	var set Set
+	var changes []Change
+	s := set.Add(Scope{Type: v1}, func(c Change) { changes = append(changes, c) })
+	s.Replace(s.BeginList(), "1", []*object.Object{at("1")})
+	// Only the first write has another value, and someone may have read it.
+	for i := range maxStates + 1 {
+		set.Finish(set.Begin(me, nameA, ""), Outcome{Object: thing(v1, "a", "uid", object.Version(fmt.Sprint(i+2)), true, max(1-i, 0))})
+	}
+	s.Replace(s.BeginList(), "100", []*object.Object{at("100")})
+	if !slices.ContainsFunc(changes, func(c Change) bool { return c.Unfiltered || object.Differs(c.Old, c.New, valuePath) }) {
+		t.Error("a watch that filters on the value would hear nothing")
 	}
 }
