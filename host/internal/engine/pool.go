@@ -11,7 +11,8 @@ import (
 const (
 	// firstLook is how long a call waits before it takes instances that are in a host call for blocked.
 	firstLook, slowestLook = time.Millisecond, 32 * time.Millisecond
-	// longestWait is how long a call waits for an instance that computes, which may never finish.
+	// longestWait is how long a call waits for an instance that computes, which may never finish. It
+	// stretches with the crowding, as the computing does.
 	longestWait = time.Second
 )
 
@@ -82,7 +83,7 @@ func (m *Module) await(ctx context.Context) (in *instance, err error) {
 			return <-handed, nil
 		case ctx.Err() != nil:
 			err = fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
-		case computing < m.engine.coreShare() || time.Since(began) > longestWait:
+		case computing < m.engine.coreShare() || time.Since(began) > longestWait*time.Duration(m.engine.crowding()):
 			m.addBusy(1)
 		default:
 			look = min(2*look, slowestLook)
@@ -126,4 +127,9 @@ func (m *Module) addBusy(n int) {
 // coreShare is how many cores each busy module would get, and at least one.
 func (e *Engine) coreShare() int {
 	return max(runtime.GOMAXPROCS(0)/max(int(e.active.Load()), 1), 1)
+}
+
+// crowding is how many busy modules there are for each core, and at least one.
+func (e *Engine) crowding() int {
+	return max(int(e.active.Load())/runtime.GOMAXPROCS(0), 1)
 }
