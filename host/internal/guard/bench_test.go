@@ -1,19 +1,21 @@
+//go:build linux || darwin
+
 package guard
 
 import (
-	"slices"
+	"runtime"
 	"testing"
-	"time"
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+	"golang.org/x/sys/unix"
 
 	"github.com/davit-run/davit/host/internal/wasmtest"
 )
 
 // BenchmarkGuardedOverUnguarded alternates between the two forms of one Go guest, so that both meet
-// the same noise, and reports the ratio of their median times.
+// the same noise, and reports the ratio of their processor times.
 func BenchmarkGuardedOverUnguarded(b *testing.B) {
 	plain := wasmtest.Build(b, "./testdata/decode")
 	guarded, err := Rewrite(plain)
@@ -33,25 +35,30 @@ func BenchmarkGuardedOverUnguarded(b *testing.B) {
 	for _, export := range []string{"json", "sort"} {
 		b.Run(export, func(b *testing.B) {
 			functions := [2]api.Function{guests[0].ExportedFunction(export), guests[1].ExportedFunction(export)}
-			var times [2][]time.Duration
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			var times [2]float64
 			for b.Loop() {
 				for i, f := range functions {
-					started := time.Now()
+					started := threadTime(b)
 					if out, err := f.Call(b.Context()); err != nil || out[0] == 0 {
 						b.Fatal(out, err)
 					}
-					times[i] = append(times[i], time.Since(started))
+					times[i] += threadTime(b) - started
 				}
 			}
-			b.ReportMetric(median(times[0]), "unguarded-ns")
-			b.ReportMetric(median(times[1])/median(times[0]), "ratio")
+			b.ReportMetric(times[0]/float64(b.N), "unguarded-ns")
+			b.ReportMetric(times[1]/times[0], "ratio")
 		})
 	}
 }
 
-func median(times []time.Duration) float64 {
-	slices.Sort(times)
-	return float64(times[len(times)/2])
+func threadTime(b *testing.B) (nanoseconds float64) {
+	var t unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t); err != nil {
+		b.Fatal(err)
+	}
+	return float64(t.Nano())
 }
 
 func BenchmarkRewrite(b *testing.B) {
