@@ -18,6 +18,9 @@ import (
 const (
 	// attempts bounds the sending of a write whose conflicts come from the host's own precondition.
 	attempts = 5
+	// provingAttempts is how many of them carry a version that only serves to prove the echo. An object that
+	// changes faster than it can be read and written must still get its patch.
+	provingAttempts = 3
 	// noSuchVersion is the precondition of an apply to an object that is thought absent. The API server
 	// creates the object if it is, and otherwise answers Conflict.
 	noSuchVersion object.Version = "1"
@@ -92,6 +95,9 @@ func (wr *Writer) Do(ctx context.Context, w *Write) (Result, error) {
 		if err != nil {
 			return Result{}, err
 		}
+		if attempt > provingAttempts && j.base != nil && !j.edit.TouchesFinalizers() && len(j.base.FinalizerAppliers()) == 0 {
+			uid, version = j.base.UID, ""
+		}
 		result, err := j.send(ctx, uid, version)
 		if j.edit.Version != "" || version == "" || !staleBase(err) || attempt == attempts {
 			return result, asConflict(err)
@@ -161,6 +167,8 @@ func (j *job) request(uid string, version object.Version) *kube.Request {
 	switch {
 	case j.Verb == "apply":
 		r.ContentType = "application/apply-patch+yaml"
+		// An apply with an unknown field fails either way. This spares the API server a second parse.
+		r.Query.Set("fieldValidation", "Ignore")
 	case j.PatchType == abi.PatchJSON:
 		r.ContentType = "application/json-patch+json"
 	case j.PatchType == abi.PatchStrategic:
