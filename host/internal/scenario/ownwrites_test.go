@@ -367,6 +367,26 @@ func TestAWriteToTheRequestsObjectNeverHitsItsSuccessor(t *testing.T) {
 	equal(t, "the successor", e.Get(key).Get("[metadata.generation,status]").Raw, "[1]")
 }
 
+func TestAPatchLandsOnAnObjectThatNeverRests(t *testing.T) {
+	e, h := fresh(t)
+	key := e.ConfigMap("busy")
+	e.Apply(key, "")
+	p := reading(h, manifest.Spec{Finalizers: []string{"a.b/mine"}}, configMaps(abi.Watch{}))
+	h.Proxy.Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
+		if r.Verb == "patch" {
+			_, _ = e.Try("patch", key, "", fmt.Sprintf(`{data: {noise: "%d"}}`, time.Now().UnixNano()))
+		}
+		forward(w)
+	})
+	p.Do(job, func(p *hosttest.Pass) {
+		succeeds(t, p.Write("patch", key, `{data: {merged: it}}`))
+		succeeds(t, p.Write("patch", key, `[{op: add, path: /data/added, value: it}]`, asPatch(abi.PatchJSON)))
+		succeeds(t, p.Write("apply", key, `{data: {applied: it}}`))
+		fails(t, p.Write("patch", key, `{metadata: {finalizers: [a.b/mine]}}`), abi.CodeConflict)
+	})
+	equal(t, "the data", e.Get(key).Get("data.[merged,added,applied]").Raw, `["it","it","it"]`)
+}
+
 func TestARepeatedApplyCostsNoRequest(t *testing.T) {
 	e, h := fresh(t)
 	key := e.ConfigMap("a")
