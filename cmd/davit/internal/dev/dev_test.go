@@ -145,6 +145,9 @@ func bystander(t *testing.T, config *clientcmdapi.Config) string {
 func greeter(t *testing.T) string {
 	parent := t.TempDir()
 	check(t, scaffold.Write(parent, scaffold.Plugin{Name: "greeter"}))
+	guest, err := os.ReadFile("testdata/guest/main.go")
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(parent, "greeter", "main.go"), guest, 0o600))
 	return filepath.Join(parent, "greeter")
 }
 
@@ -178,7 +181,7 @@ func TestSavesAreSwappedInAndACompileErrorLeavesTheOldVersionRunning(t *testing.
 		t.Errorf("a second Run in the folder: got %v", err)
 	}
 
-	edit(t, filepath.Join(dir, "main.go"), "o.Spec.Message}", "o.Spec.Message + suffix}")
+	edit(t, filepath.Join(dir, "main.go"), "+ message +", "+ message + suffix +")
 	s.await("undefined: suffix")
 	s.await("The old version keeps running.")
 	greets(`{message: two}`, "two")
