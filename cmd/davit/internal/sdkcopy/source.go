@@ -20,7 +20,7 @@ import (
 // Module is the path of the module that is copied.
 const Module = "github.com/davit-run/davit"
 
-// go:embed cannot reach a parent folder, so each package embeds its own source.
+// A package cannot embed from a parent folder, so each of these embeds its own source.
 var (
 	//go:linkname abiSource github.com/davit-run/davit/abi.source
 	abiSource embed.FS
