@@ -178,3 +178,17 @@ func TestAFilterIsBypassedForStatesThatWereForgotten(t *testing.T) {
 		t.Error("a watch that filters on the value would hear nothing")
 	}
 }
+
+func TestALiveReadIsRememberedWhileTheStoreIsUnsure(t *testing.T) {
+	var set Set
+	var woken bool
+	selective, _ := object.NewFilter("", "", "in=true", "")
+	s := set.Add(Scope{Type: v1, Filter: selective}, func(c Change) { woken = woken || c.Old == nil })
+	s.Replace(s.BeginList(), "1", []*object.Object{at("1")})
+	set.Finish(set.Begin(me, nameA, ""), Outcome{Gone: "an object of unknown age"})
+	set.Saw(set.Now(), thing(v1, "a", "uid", "2", false, 0))
+	s.Replace(s.BeginList(), "3", []*object.Object{at("3")})
+	if !woken {
+		t.Error("the reader that saw the object outside the selector is not told that it is back")
+	}
+}

@@ -132,8 +132,8 @@ func (set *Set) Saw(start Moment, o *object.Object) {
 		return
 	}
 	for s := range set.Holding(o.Name) {
-		shown, _ := s.view(o.Name)
-		if s.Listed() && (shown == nil && s.Filter.MayMatch(o) || shown != nil && shown.Version != o.Version) {
+		shown, sure := s.view(o.Name)
+		if s.Listed() && (!sure || shown == nil && s.Filter.MayMatch(o) || shown != nil && shown.Version != o.Version) {
 			s.learn(start.at, o, nil)
 		}
 	}
