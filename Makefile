@@ -28,7 +28,7 @@ plugins: $(PLUGINS)
 $(PLUGINS): out = bin/plugins/$(@F)
 $(PLUGINS):
 	@echo "Building $(out)"
-	@$(WASM) go build -buildmode=c-shared -ldflags '-s -w' -o $(out)/.partial ./$@
+	@$(WASM) go build -buildvcs=false -buildmode=c-shared -ldflags '-s -w' -o $(out)/.partial ./$@
 	@mv $(out)/.partial $(out)/$(@F).wasm
 	@rm -rf $(out)/crds
 	@cp -R $@/plugin.yaml $(wildcard $@/crds) $(out)/
