@@ -103,10 +103,6 @@ func (c *Client) Do(ctx context.Context, r *Request) (Response, error) {
 	if err != nil {
 		return Response{}, err
 	}
-	return readAll(r, resp)
-}
-
-func readAll(r *Request, resp *http.Response) (Response, error) {
 	defer func() { _ = resp.Body.Close() }()
 	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 4<<10), 4<<20)+bytes.MinRead))
 	if _, err := body.ReadFrom(io.LimitReader(resp.Body, maxResponse)); err != nil {

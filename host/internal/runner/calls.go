@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"slices"
 	"time"
 
@@ -160,7 +161,7 @@ func (p *pass) http(ctx context.Context, request *abi.HTTP) ([]byte, error) {
 		}
 		return p.run.fence()
 	})
-	if request.Method != "" && request.Method != "GET" && request.Method != "HEAD" {
+	if request.Method != "" && request.Method != http.MethodGet && request.Method != http.MethodHead {
 		p.run.term.note(err)
 	}
 	return encodeReply(abi.Reply{HTTP: response}, nil), err

@@ -86,7 +86,6 @@ type flight struct {
 	lost         bool // the response never comes
 	out          Outcome
 	result       *entry
-	rev          int
 }
 
 func newModel(seed uint64) *model {

@@ -48,7 +48,7 @@ func NotFound(res *kube.Resource, n object.Name) error {
 
 // usable reports whether a store may answer the plugin at all.
 func (rd Reader) usable(f *feed, res *kube.Resource, needBody bool) bool {
-	return f.As == rd.Table.rights.Load().As && f.Resource.APIVersion == res.APIVersion && f.failure == nil && !(needBody && f.MetadataOnly)
+	return f.As == rd.Table.rights.Load().As && f.Resource.APIVersion == res.APIVersion && f.failure == nil && (!needBody || !f.MetadataOnly)
 }
 
 // behind reports whether a store's answer may lack a change that another one has woken the controller for.
