@@ -83,7 +83,7 @@ func DefaultConfig() Config {
 		WatchTimeout:    2 * time.Minute,
 		StreamingLists:  true,
 		IdleTimeout:     time.Minute,
-		ShutdownGrace:   10 * time.Second,
+		ShutdownGrace:   5 * time.Second,
 		LogLevel:        "info",
 		LogFormat:       "text",
 	}

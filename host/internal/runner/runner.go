@@ -9,7 +9,6 @@
 package runner
 
 import (
-	"cmp"
 	"log/slog"
 	"sync"
 	"time"
@@ -24,7 +23,7 @@ import (
 	"github.com/davit-run/davit/host/internal/writer"
 )
 
-// Options configures a Runner. Zero values take the defaults.
+// Options configures a Runner.
 type Options struct {
 	REST    *rest.Config
 	Log     *slog.Logger
@@ -56,9 +55,6 @@ type Runner struct {
 
 // New returns a runner with no plugins, without doing any I/O.
 func New(o Options) (*Runner, error) {
-	o.MaxStores = cmp.Or(o.MaxStores, 100)
-	o.WatchTimeout = cmp.Or(o.WatchTimeout, 2*time.Minute)
-	o.ShutdownGrace = cmp.Or(o.ShutdownGrace, 5*time.Second)
 	r := &Runner{opts: o, plugins: map[string]*plugin{}, newest: map[string]manifest.Spec{}}
 	var err error
 	if r.metrics, err = telemetry.NewMetrics(o.Metrics, r.gauges); err != nil {
