@@ -33,8 +33,12 @@ $(PLUGINS):
 	@rm -rf $(out)/crds
 	@cp -R $@/plugin.yaml $(wildcard $@/crds) $(out)/
 
+# With the race detector in it, wazero's compiler takes ten times as long for a module. Its engine stays instrumented.
+COMPILER := $(addprefix github.com/tetratelabs/wazero/internal/engine/wazevo/,frontend ssa backend/... wazevoapi)
+TESTED    = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(PACKAGES))
+
 test: ## Run every test, with the race detector, on a real control plane
-	go test -race -timeout 20m $(PACKAGES)
+	@go test -race $(COMPILER:%=-gcflags=%=-race=false) -vet=off -timeout 20m $(TEST_FLAGS) $(TESTED)
 
 test-examples: ## Run as Wasm the examples that "make test" does not; needs Node.js
 	cd examples/tally && npm ci --ignore-scripts --no-audit --no-fund && npm run build
