@@ -55,7 +55,7 @@ type Config struct {
 	MaxStores int `json:"maxStores"`
 	// WatchTimeout is the longest that one watch connection is used.
 	WatchTimeout time.Duration `json:"watchTimeout"`
-	// StreamingLists fills stores through watches where the API server can do so.
+	// StreamingLists fills stores through watches where the API server can do so, and not page by page.
 	StreamingLists bool `json:"streamingLists"`
 	// IdleTimeout is how long a plugin's code stays in memory with nothing to do. Zero means for ever.
 	IdleTimeout time.Duration `json:"idleTimeout"`
@@ -81,7 +81,6 @@ func DefaultConfig() Config {
 		LeaseName:       "davit",
 		MaxStores:       100,
 		WatchTimeout:    2 * time.Minute,
-		StreamingLists:  true,
 		IdleTimeout:     time.Minute,
 		ShutdownGrace:   5 * time.Second,
 		LogLevel:        "info",

@@ -17,27 +17,46 @@ type request struct {
 }
 
 func (s *session) parseRequest(text []byte) (r request) {
-	for c := rawjson.Members(text); c.Next(); {
+	for c := rawjson.Members(text); c.NextKey(); {
+		name := c.Key()
+		if rest := c.Rest(); string(name) == "object" && rawjson.IsObject(rest) {
+			r.object = rest[: len(rest)-1 : len(rest)-1] // the ABI puts it last, so it need not be read to find its end
+			break
+		}
+		if !c.Pass() {
+			break
+		}
 		if rawjson.IsNull(c.Value) {
 			continue
 		}
-		switch string(c.Key()) {
+		switch string(name) {
 		case "controller":
 			r.controller = rawjson.String(c.Value)
 		case "key":
-			var id identity // a key has the members of an object and of its metadata
-			id.readMetadata(c.Value)
-			id.APIVersion, id.Kind = rawjson.String(rawjson.Get(c.Value, "apiVersion")), rawjson.String(rawjson.Get(c.Value, "kind"))
-			s.key = id.Key
+			s.key = parseKey(c.Value)
 		case "causes":
 			s.causes = c.Value
-		case "object":
-			r.object = c.Value
 		case "end":
 			r.end = c.Value
 		}
 	}
 	return r
+}
+
+func parseKey(text []byte) (key Key) {
+	for c := rawjson.Members(text); c.Next(); {
+		switch value := rawjson.String(c.Value); string(c.Key()) {
+		case "apiVersion":
+			key.APIVersion = value
+		case "kind":
+			key.Kind = value
+		case "namespace":
+			key.Namespace = value
+		case "name":
+			key.Name = value
+		}
+	}
+	return key
 }
 
 // ending is an End without its type.
@@ -109,7 +128,7 @@ func (c *controller) release(ctx context.Context, s *session, e ending) (Result,
 	if err != nil {
 		return Done, fmt.Errorf("release %s, which left the watch, from the finalizer %s: %w", s.key, c.finalizer, err)
 	}
-	if isTerminating(text) && slices.Contains(finalizersOf(text), c.finalizer) {
+	if identify(text).terminating && slices.Contains(finalizersOf(text), c.finalizer) {
 		return c.runObject(ctx, s, text)
 	}
 	if err := c.notify(ctx, s, c.onLeave, e); err != nil {
@@ -127,17 +146,14 @@ func (c *controller) release(ctx context.Context, s *session, e ending) (Result,
 	return Done, IgnoreNotFound(t.setFinalizer(c.finalizer, false))
 }
 
-func isTerminating(text []byte) bool {
-	return !rawjson.IsNull(rawjson.Get(text, "metadata", "deletionTimestamp"))
-}
-
 func (c *controller) runObject(ctx context.Context, s *session, text []byte) (Result, error) {
-	terminating := isTerminating(text)
+	id := identify(text)
+	terminating := id.terminating
 	finalizing := terminating && c.finalizer != "" && slices.Contains(finalizersOf(text), c.finalizer)
 	if terminating && !finalizing && !c.terminating {
 		return Done, nil
 	}
-	t, err := s.load(c.fresh(), text, c.fields, c.layout)
+	t, err := s.loadRecord(c.fresh(), &record{text: text, id: id, fields: c.fields, layout: c.layout})
 	if err == nil {
 		err = t.markStatus(t)
 	}

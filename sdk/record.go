@@ -24,24 +24,31 @@ type identity struct {
 	Key
 	uid, version string
 	generation   int64
+	terminating  bool
 }
 
 func identify(text []byte) (id identity) {
 	wanted := 3
-	for c := rawjson.Members(text); wanted > 0 && c.Next(); {
+	for c := rawjson.Members(text); c.NextKey(); {
 		switch string(c.Key()) {
 		case "apiVersion":
-			id.APIVersion = rawjson.String(c.Value)
+			id.APIVersion, wanted = leadingString(c.Rest()), wanted-1
 		case "kind":
-			id.Kind = rawjson.String(c.Value)
+			id.Kind, wanted = leadingString(c.Rest()), wanted-1
 		case "metadata":
-			id.readMetadata(c.Value)
-		default:
-			continue
+			id.readMetadata(c.Rest())
+			wanted--
 		}
-		wanted--
+		if wanted == 0 || !c.Pass() {
+			break
+		}
 	}
 	return id
+}
+
+func leadingString(text []byte) string {
+	value, _ := rawjson.Cut(text)
+	return rawjson.String(value)
 }
 
 func (id *identity) readMetadata(text []byte) {
@@ -57,6 +64,8 @@ func (id *identity) readMetadata(text []byte) {
 			id.version = rawjson.String(c.Value)
 		case "generation":
 			id.generation = parseInt(c.Value)
+		case "deletionTimestamp":
+			id.terminating = !rawjson.IsNull(c.Value)
 		}
 	}
 }
@@ -70,10 +79,14 @@ type tracked struct {
 
 // load decodes text into value, which is a pointer, and remembers where it came from.
 func (s *session) load(value any, text []byte, fields []string, l *layout) (tracked, error) {
-	if err := decodeFresh(text, value); err != nil {
-		return tracked{}, fmt.Errorf("decode %s into %s: %w", identify(text).Key, l.typ, err)
+	return s.loadRecord(value, &record{text: text, id: identify(text), fields: fields, layout: l})
+}
+
+func (s *session) loadRecord(value any, r *record) (tracked, error) {
+	if err := decodeFresh(r.text, value); err != nil {
+		return tracked{}, fmt.Errorf("decode %s into %s: %w", r.id.Key, r.layout.typ, err)
 	}
-	t := tracked{&record{text: text, id: identify(text), fields: fields, layout: l}, s, value}
+	t := tracked{r, s, value}
 	t.bindStatus()
 	s.mu.Lock()
 	defer s.mu.Unlock()

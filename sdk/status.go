@@ -51,7 +51,10 @@ func (t tracked) markStatus(unedited tracked) error {
 	if err != nil {
 		return fmt.Errorf("encode the status of %s: %w", t.id.Key, err)
 	}
-	t.status = &statusBase{stored: rawjson.Get(t.text, "status"), before: before}
+	t.status = &statusBase{before: before}
+	if t.layout.status != nil || t.layout.fields == nil { // any other type cannot edit it, so the search is saved
+		t.status.stored = rawjson.Get(t.text, "status")
+	}
 	return nil
 }
 

@@ -85,7 +85,7 @@ func addSettingFlags(cmd *cobra.Command) {
 	f.String("lease-namespace", d.LeaseNamespace, "namespace of the Lease (default: the kubeconfig's or the Pod's)")
 	f.Int("max-stores", d.MaxStores, "most stores that one plugin's watches may use")
 	f.Duration("watch-timeout", d.WatchTimeout, "longest use of one watch connection")
-	f.Bool("streaming-lists", d.StreamingLists, "fill stores through watches where the API server can")
+	f.Bool("streaming-lists", d.StreamingLists, "fill stores through watches where the API server can, and not page by page")
 	f.Duration("idle-timeout", d.IdleTimeout, "unload a plugin's code after this long with no work; 0 keeps it")
 	f.Duration("shutdown-grace", d.ShutdownGrace, "how long running reconciles may take to finish on shutdown")
 	f.String("log-level", d.LogLevel, "debug, info, warn or error")

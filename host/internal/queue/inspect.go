@@ -65,14 +65,12 @@ func (q *Queue) Depth(controller string) (d Depth) {
 	if c == nil {
 		return d
 	}
+	if d.Queued, d.Running = c.urgent.length+c.backlog.length, c.running; d.Queued+d.Running == len(c.items) {
+		return d // a scrape during a large backlog need not walk it
+	}
 	now := time.Now()
 	for _, it := range c.items {
-		switch {
-		case it.running:
-			d.Running++
-		case it.lane != nil:
-			d.Queued++
-		case it.delayed():
+		if !it.running && it.lane == nil && it.delayed() {
 			d.Delayed++
 			horizon := now.Add(50 * time.Millisecond)
 			if it.failures > 0 || it.woken {

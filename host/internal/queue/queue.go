@@ -30,6 +30,7 @@ type controller struct {
 	name            string
 	items           map[abi.Key]*item
 	urgent, backlog lane
+	running         int
 	open            bool
 	// retired says that the plugin no longer has this controller.
 	retired bool

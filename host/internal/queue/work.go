@@ -63,6 +63,7 @@ func (q *Queue) take() *Work {
 		it.stop(timerResult)
 		it.woken, it.urgent, it.started, it.causes, it.running = false, false, false, nil, true
 		q.running++
+		c.running++
 		return w
 	}
 	return nil
@@ -113,6 +114,7 @@ func (q *Queue) Done(w *Work, r Result) {
 	}
 	it.running, it.dropped, it.reborn = false, false, false
 	q.running--
+	c.running--
 	q.place(c, it)
 	q.ready.Signal()
 }

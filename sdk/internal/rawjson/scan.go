@@ -30,15 +30,21 @@ func Items(data []byte) Cursor { return Cursor{rest: inside(data, '[')} }
 
 // Next moves to the next member or item, and reports whether there is one.
 func (c *Cursor) Next() bool {
-	if !c.nextKey() {
-		return false
-	}
+	return c.NextKey() && c.Pass()
+}
+
+// Pass reads the value after NextKey, and reports whether there is one.
+func (c *Cursor) Pass() bool {
 	c.Value, c.rest = Cut(c.rest)
 	return len(c.Value) > 0
 }
 
-// nextKey stops before the value.
-func (c *Cursor) nextKey() bool {
+// Rest returns, after NextKey, the text from the start of the value to the end of the input.
+func (c *Cursor) Rest() []byte { return c.rest }
+
+// NextKey is Next, but stops before the value, so that a large one need not be read. Pass must follow
+// before the cursor moves again.
+func (c *Cursor) NextKey() bool {
 	c.rest = skip(c.rest, ',')
 	if len(c.rest) == 0 || c.rest[0] == '}' || c.rest[0] == ']' {
 		return false
@@ -70,11 +76,11 @@ func Get(data []byte, keys ...string) []byte {
 
 // seek returns the text from the start of a member's value to the end of data.
 func seek(data []byte, key string) []byte {
-	for c := Members(data); c.nextKey(); {
+	for c := Members(data); c.NextKey(); {
 		if string(c.Key()) == key {
 			return c.rest
 		}
-		if c.Value, c.rest = Cut(c.rest); len(c.Value) == 0 {
+		if !c.Pass() {
 			break
 		}
 	}
