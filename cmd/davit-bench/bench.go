@@ -23,6 +23,7 @@ const (
 	shared   side = "shared"   // the baseline with all controllers in one process
 	lean     side = "lean"     // both shared and stripped
 	warm     side = "warm"     // the baseline with its cache filled while it stands by
+	applying side = "applying" // the baseline with server-side apply
 )
 
 // trialTimeout ends a run that has got stuck.

@@ -49,7 +49,7 @@ func TestATinyBenchmarkGivesEveryResultForBothSides(t *testing.T) {
 			t.Errorf("%q is missing from the table or the chart", want.Title)
 		}
 	}
-	if writes := got.find("websites.writes").Sides; writes[davit].Median != 15 || writes[baseline].Median < 15 {
+	if writes := got.find("websites.writes").Sides; writes[davit].Median != 15 || writes[baseline].Median < 15 || writes[applying].Median < 15 {
 		t.Errorf("5 Websites take 15 writes, and the API server counted %+v", writes)
 	}
 	if size := got.Facts.PodBytes; size < 7500 || size > 9000 {

@@ -26,7 +26,7 @@ type launch struct {
 	flags       []string // beyond those of the side
 }
 
-var sideFlags = map[side][]string{stripped: {"--strip"}, lean: {"--strip"}, warm: {"--warm"}}
+var sideFlags = map[side][]string{stripped: {"--strip"}, lean: {"--strip"}, warm: {"--warm"}, applying: {"--apply"}}
 
 // process is a running davit or baseline. Both are observed in the same ways: through /proc, through
 // their metrics, and by the line that a controller logs on its first reconcile.

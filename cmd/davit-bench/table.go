@@ -16,6 +16,7 @@ var variants = []struct {
 	{shared, "one process"},
 	{lean, "one process, stripped"},
 	{warm, "`EnableWarmup`"},
+	{applying, "server-side apply"},
 }
 
 func thousands(n float64) string {

@@ -29,30 +29,42 @@ func (b *bench) upgrade(ctx context.Context, old *process) error {
 		return err
 	}
 
-	var pause time.Duration
+	// The same measure with no upgrade shows how much of the pause is the machine's own.
+	floor, err := pauseDuring(ctx, probe, func(ctx context.Context) error { return sleep(ctx, time.Duration(b.Edits/2)*editInterval) })
+	if err != nil {
+		return err
+	}
 	var current *process
-	defer func() {
-		if current != nil {
-			current.kill()
-		}
-	}()
-	replaced, lastTag := make(chan struct{}), make(chan string, 1)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		defer close(replaced)
+	pause, err := pauseDuring(ctx, probe, func(ctx context.Context) (err error) {
 		current, err = b.replace(ctx, old, next)
 		return err
 	})
-	group.Go(func() error { return editUntil(ctx, probe, replaced, lastTag) })
+	if current != nil {
+		current.kill()
+	}
+	if err != nil {
+		return err
+	}
+	b.record("upgrade.floor", old.side, floor.Seconds())
+	b.record("upgrade.pause", old.side, pause.Seconds())
+	return nil
+}
+
+// pauseDuring edits the probe while action runs, and returns the longest time between two answers.
+func pauseDuring(ctx context.Context, probe *probe, action func(context.Context) error) (pause time.Duration, err error) {
+	done, lastTag := make(chan struct{}), make(chan string, 1)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		defer close(done)
+		return action(ctx)
+	})
+	group.Go(func() error { return editUntil(ctx, probe, done, lastTag) })
 	group.Go(func() (err error) {
 		pause, err = longestSilence(ctx, probe, lastTag)
 		return err
 	})
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	b.record("upgrade.pause", old.side, pause.Seconds())
-	return nil
+	err = group.Wait()
+	return pause, err
 }
 
 // replace swaps Davit's module or restarts the baseline, and waits for the new version's pass over the

@@ -46,7 +46,7 @@ func (b *bench) measureWebsites(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return b.alternate(ctx, "Websites", []side{davit, baseline}, func(ctx context.Context, s side, run int) error {
+	return b.alternate(ctx, "Websites", []side{davit, baseline, applying}, func(ctx context.Context, s side, run int) error {
 		c, err := b.startCluster(ctx)
 		if err != nil {
 			return err

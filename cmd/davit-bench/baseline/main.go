@@ -27,6 +27,7 @@ var (
 	lease = flag.String("lease-name", "baseline", "name of the Lease")
 	strip = flag.Bool("strip", false, "drop managedFields from cached objects")
 	warm  = flag.Bool("warm", false, "fill the cache before becoming the leader")
+	apply = flag.Bool("apply", false, "write a Website's children with server-side apply")
 )
 
 // Each argument names a controller: "website", or anything else for one over Pods.

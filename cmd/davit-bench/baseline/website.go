@@ -33,7 +33,11 @@ func (c *websiteController) Reconcile(ctx context.Context, request ctrl.Request)
 	if err := c.Get(ctx, request.NamespacedName, w); err != nil || w.DeletionTimestamp != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	d, err := c.updateChildren(ctx, w, map[string]string{"example.davit.dev/website": w.Name})
+	write := c.updateChildren
+	if *apply {
+		write = c.applyChildren
+	}
+	d, err := write(ctx, w, map[string]string{"example.davit.dev/website": w.Name})
 	if client.IgnoreAlreadyExists(err) == nil && err != nil {
 		return ctrl.Result{}, nil // the cache is behind, and the child's event will bring the key back
 	}
