@@ -60,11 +60,13 @@ func (w *rewriter) function(out []byte, r *reader, params int) []byte {
 	entry, copied := len(out), r.pos
 	check := w.burn(appendConst(getGlobal(nil, w.fuel), 1+len(r.data)/bytesPerUnit))
 
-	var previous instruction
+	var earlier, previous instruction
+	var jumps dispatch
 	straight, covered, calls := true, false, false
 	for open := 1; open > 0 && r.err == nil; {
 		start := r.pos
 		in := w.instruction(r)
+		jumps.follow(in, previous, r.data[start:r.pos], open)
 		switch in.op {
 		case opBlock:
 			open++
@@ -77,7 +79,17 @@ func (w *rewriter) function(out []byte, r *reader, params int) []byte {
 			straight = false
 		case opEnd:
 			open--
-		case opBr, opBrIf, opBrTable, opReturn:
+		case opBr:
+			straight = false
+			if label, ok := jumps.shortcut(earlier, previous, in, open); ok {
+				out, copied = appendNumber(append(append(out, r.data[copied:start]...), opBr), label), r.pos
+			}
+		case opBrTable:
+			if straight {
+				out, copied = jumps.enter(append(out, r.data[copied:start]...), open), start
+			}
+			straight = false
+		case opBrIf, opReturn:
 			straight = false
 		case opCall, opCallIndirect:
 			straight, calls = false, true
@@ -93,7 +105,7 @@ func (w *rewriter) function(out []byte, r *reader, params int) []byte {
 				r.failf("it names local %d, but has only %d", in.operand, own)
 			}
 		}
-		previous = in
+		earlier, previous = previous, in
 	}
 	if r.left() > 0 {
 		r.failf("it goes on after its end")

@@ -11,7 +11,7 @@ import (
 )
 
 // Version changes whenever Rewrite gives another output for the same input, so that caches miss.
-const Version = "4"
+const Version = "5"
 
 // The exports that Rewrite adds. They replace any of the same name.
 const (

@@ -36,6 +36,7 @@ func endless() map[string]w.Module {
 	return map[string]w.Module{
 		"loop":                    run(w.Forever("")),
 		"loop through br_table":   run("\x03\x40" + w.Const32(0) + "\x0e\x01\x00\x00\x0b"),
+		"loop of jumps as Go's":   {Functions: []w.Function{{Name: "run", Locals: w.I32, Body: twoTargets(jump(1, 1), jump(0, 0))}}},
 		"loop with a parameter":   {Functions: []w.Function{{Name: "run", Body: w.Const32(0) + "\x03\x01\x0c\x00\x0b"}, {Params: w.I32}}},
 		"loop after vector code":  run("\xfd\x0c" + strings.Repeat("\x03", 16) + "\xfd\x80\x01" + w.Drop + w.Forever("")),
 		"loop of large fills":     {Pages: 1024, Functions: []w.Function{{Name: "run", Body: w.Forever(fill)}}},

@@ -22,6 +22,7 @@ const (
 	opGlobalSet    = 0x24
 	opMemoryGrow   = 0x40
 	opI32Const     = 0x41
+	opI32Eqz       = 0x45
 	opI32LtS       = 0x48
 	opI32GtU       = 0x4b
 	opI32Add       = 0x6a
@@ -40,7 +41,7 @@ const (
 // instruction is what the rewriter needs to know about one.
 type instruction struct {
 	op byte
-	// operand is the function of call and ref.func, the index of a local, or the value of i32.const.
+	// operand is the function of call and ref.func, the index of a local, the label of br, or the value of i32.const.
 	operand uint64
 	// bulk says that the time taken grows with the length on top of the stack.
 	bulk bool
@@ -52,9 +53,9 @@ type instruction struct {
 func (m *module) instruction(r *reader) instruction {
 	in := instruction{op: r.byte()}
 	switch op := in.op; {
-	case op >= opLocalGet && op <= opLocalTee:
+	case op >= opLocalGet && op <= opLocalTee, op == opBr:
 		in.operand = uint64(r.u32())
-	case op == opBr, op == opBrIf, op == 0x25, op == 0x26, op == 0x3f, op == opMemoryGrow:
+	case op == opBrIf, op == 0x25, op == 0x26, op == 0x3f, op == opMemoryGrow:
 		r.u32() // a label, table or memory
 	case op >= 0x45 && op <= 0xc4, op <= 0x01, op == opElse, op == opEnd, op == opReturn, op == opDrop, op == 0x1b, op == 0xd1:
 	case op >= 0x28 && op <= 0x3e:
