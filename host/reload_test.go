@@ -89,7 +89,7 @@ func TestAHundredReloadsUnderLoadLoseNoEventAndKeepNoOldModule(t *testing.T) {
 	}
 	lists := 0
 	for _, r := range proxy.Requests() {
-		if r.Resource == "configmaps" && r.Query.Get("sendInitialEvents") == "true" {
+		if r.Resource == "configmaps" && r.Verb == "list" && !r.Query.Has("continue") && !strings.Contains(r.Header.Get("Accept"), "Metadata") {
 			lists++
 		}
 	}

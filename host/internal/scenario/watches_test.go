@@ -63,7 +63,7 @@ func TestListsStreamOnlyWhereTheServerCan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			e := start(t)
 			e.Apply(e.ConfigMap("a"), "")
-			h := e.Start()
+			h := e.Start(func(c *host.Config) { c.StreamingLists = true })
 			p := h.Load(watching("p", configMaps(abi.Watch{})))
 			p.Await("a")
 			e.Apply(e.ConfigMap("b"), "")
