@@ -33,7 +33,7 @@ $(PLUGINS):
 	@rm -rf $(out)/crds
 	@cp -R $@/plugin.yaml $(wildcard $@/crds) $(out)/
 
-# With the race detector in it, wazero's compiler takes ten times as long for a module. Its engine stays instrumented.
+# With the race detector in it, wazero's compiler takes several times as long for a module. Its engine stays instrumented.
 COMPILER := $(addprefix github.com/tetratelabs/wazero/internal/engine/wazevo/,frontend ssa backend/... wazevoapi)
 TESTED    = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(PACKAGES))
 
