@@ -53,14 +53,14 @@ func (c *Client) fetchPage(ctx context.Context, s Scope, limit int64, next strin
 	return r, Text(resp.Body), err
 }
 
-func continueOf(page string) string { return strings.Clone(gjson.Get(page, "metadata.continue").Str) }
-
 func (s Scope) parsePage(r *Request, text string) (page Page, err error) {
+	meta := gjson.Get(text, "metadata")
 	// A list that was cut short would look like deletions.
-	if !gjson.Valid(text) || !gjson.Get(text, "metadata").IsObject() {
+	if !gjson.Valid(text) || !meta.IsObject() {
 		return page, r.unreadable(Errorf(abi.CodeUnavailable, "not a whole JSON list"))
 	}
-	page.Version, page.Continue = object.Version(strings.Clone(gjson.Get(text, "metadata.resourceVersion").Str)), continueOf(text)
+	page.Version = object.Version(strings.Clone(meta.Get("resourceVersion").Str))
+	page.Continue = strings.Clone(meta.Get("continue").Str)
 	if items := gjson.Get(text, "items"); items.IsArray() {
 		items.ForEach(func(_, item gjson.Result) bool {
 			var o *object.Object
@@ -90,7 +90,7 @@ func (c *Client) List(ctx context.Context, s Scope) (Page, error) {
 			all.Items, all.Version = append(all.Items, page.Items...), page.Version
 			return err
 		})
-		if next = continueOf(text); next == "" {
+		if next = strings.Clone(gjson.Get(text, "metadata.continue").Str); next == "" {
 			break
 		}
 		limit = min(max(limit*pageBytes/int64(len(text)), 1), PageSize)
