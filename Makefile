@@ -69,7 +69,7 @@ vet: ## Run go vet for the host and for Wasm, and check what abi and sdk import
 	fi
 
 demo: build ## Show the website example at work on a local control plane
-	@go run ./host/internal/demo
+	@go run ./host/internal/testing/demo
 
 bench: ## Compare Davit with controller-runtime
 	go run ./cmd/davit-bench

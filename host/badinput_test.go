@@ -12,8 +12,8 @@ import (
 
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
-	"github.com/davit-run/davit/host/internal/engine"
-	"github.com/davit-run/davit/host/internal/wasmtest"
+	"github.com/davit-run/davit/host/internal/testing/wasmtest"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
 func TestEachBadPluginGetsOneMessageAndStopsNoOther(t *testing.T) {

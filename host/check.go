@@ -3,7 +3,7 @@ package host
 import (
 	"context"
 
-	"github.com/davit-run/davit/host/internal/check"
+	"github.com/davit-run/davit/host/internal/tool/check"
 )
 
 // CheckReport describes a plugin that Check loaded. Its String method gives what "davit check" prints.

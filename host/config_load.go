@@ -14,7 +14,7 @@ import (
 
 	"github.com/knadh/koanf/v2"
 
-	"github.com/davit-run/davit/host/internal/document"
+	"github.com/davit-run/davit/host/internal/load/document"
 )
 
 // LoadConfig layers, from weakest to strongest: DefaultConfig, a YAML or JSON file, DAVIT_* variables,

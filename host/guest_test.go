@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/davit-run/davit/abi"
-	w "github.com/davit-run/davit/host/internal/wasmtest"
+	w "github.com/davit-run/davit/host/internal/testing/wasmtest"
 )
 
 // guest describes a tiny Wasm plugin. It watches the ConfigMaps of a namespace, and on every reconcile

@@ -24,7 +24,7 @@ import (
 
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
-	"github.com/davit-run/davit/host/internal/document"
+	"github.com/davit-run/davit/host/internal/load/document"
 )
 
 var (

@@ -23,12 +23,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 
-	"github.com/davit-run/davit/host/internal/admin"
-	"github.com/davit-run/davit/host/internal/engine"
 	"github.com/davit-run/davit/host/internal/leader"
-	"github.com/davit-run/davit/host/internal/oci"
-	"github.com/davit-run/davit/host/internal/runner"
-	"github.com/davit-run/davit/host/internal/supervisor"
+	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/load/supervisor"
+	"github.com/davit-run/davit/host/internal/observe/admin"
+	"github.com/davit-run/davit/host/internal/reconcile/runner"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
 // Host runs plugins against one cluster. Its methods are safe for concurrent use.

@@ -3,7 +3,7 @@ package host
 import (
 	"context"
 
-	"github.com/davit-run/davit/host/internal/install"
+	"github.com/davit-run/davit/host/internal/tool/install"
 )
 
 // ManifestOptions says what Manifests prints.

@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/davit-run/davit/host/internal/engine"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
 // Guest is the code of a plugin: it takes and returns the JSON messages of package abi, and is safe for

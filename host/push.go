@@ -3,7 +3,7 @@ package host
 import (
 	"context"
 
-	"github.com/davit-run/davit/host/internal/install"
+	"github.com/davit-run/davit/host/internal/tool/install"
 )
 
 // Push publishes the plugin in a folder or manifest file as an OCI artifact, with its manifest and CRDs.

@@ -3,7 +3,7 @@ package host
 import (
 	"context"
 
-	"github.com/davit-run/davit/host/internal/leftover"
+	"github.com/davit-run/davit/host/internal/load/leftover"
 )
 
 // ReleaseOptions says which finalizers Release removes. Set Plugin, Finalizers or both.

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/davit-run/davit/host/controlplane"
-	"github.com/davit-run/davit/host/internal/wasmtest"
+	"github.com/davit-run/davit/host/internal/testing/wasmtest"
 )
 
 // BenchmarkReload swaps in a different build of the website example while its Website is edited, and

@@ -11,5 +11,5 @@ import (
 // to it, so the linker leaves it out of other programs.
 //
 //go:linkname source
-//go:embed [a-z]*.go */[a-z]*.go internal/*/[a-z]*.*[a-z]
+//go:embed [a-z]*.go */[a-z]*.go internal/*/[a-z]*.go internal/*/*/[a-z]*.*[a-z]
 var source embed.FS //nolint:unused // see above

@@ -2,9 +2,9 @@ package host
 
 import (
 	"github.com/davit-run/davit/host/internal/leader"
-	"github.com/davit-run/davit/host/internal/leftover"
-	"github.com/davit-run/davit/host/internal/status"
-	"github.com/davit-run/davit/host/internal/supervisor"
+	"github.com/davit-run/davit/host/internal/load/leftover"
+	"github.com/davit-run/davit/host/internal/load/supervisor"
+	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
 // Status is the document that /status serves. It holds no object bodies and no config.

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/davit-run/davit/host/internal/document"
+	"github.com/davit-run/davit/host/internal/load/document"
 )
 
 // InstallCRDs applies the CustomResourceDefinitions in the given YAML or JSON files and folders, and

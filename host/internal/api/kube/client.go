@@ -1,0 +1,192 @@
+// Package kube speaks JSON to the API server over client-go's transport. It builds every path itself
+// from checked parts, and turns every failure into an *abi.Error.
+package kube
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/lru"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+const (
+	// maxResponse bounds a response that is read whole: one object, or one page of a list.
+	maxResponse = 1 << 30
+	// throttledRetries is how often a request is repeated after the API server answered 429.
+	throttledRetries = 3
+)
+
+// Client is safe for concurrent use.
+type Client struct {
+	http     *http.Client
+	base     *url.URL
+	groups   *lru.Cache // apiVersion to *group
+	observed func(verb string, status int, took time.Duration)
+}
+
+// New returns a client without doing any I/O. observed is called after each request, with status 0 if
+// there was no response.
+func New(cfg *rest.Config, observed func(verb string, status int, took time.Duration)) (*Client, error) {
+	cfg = rest.CopyConfig(cfg)
+	if cfg.UserAgent == "" {
+		cfg.UserAgent = "davit"
+	}
+	transport, err := rest.TransportFor(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster's credentials: %w", err)
+	}
+	base, _, err := rest.DefaultServerUrlFor(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster's address: %w", err)
+	}
+	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Client{
+		http:     &http.Client{Transport: transport, CheckRedirect: noRedirects},
+		base:     base,
+		groups:   lru.New(maxGroups),
+		observed: observed,
+	}, nil
+}
+
+// Close drops idle connections.
+func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
+
+// Account is the service account, as namespace:name, that a request is made as. Empty means the host's own.
+type Account string
+
+// Request is one request about a resource.
+type Request struct {
+	// Verb is get, list, watch, create, update, patch, apply or delete.
+	Verb        string
+	As          Account
+	Resource    *Resource
+	Name        object.Name
+	Subresource string
+	Query       url.Values
+	Accept      string
+	ContentType string
+	Body        []byte
+	// Fence, for a write, is asked before every attempt, and its error ends the request.
+	Fence func() error
+}
+
+var methods = map[string]string{
+	"create": http.MethodPost, "update": http.MethodPut, "patch": http.MethodPatch, "apply": http.MethodPatch, "delete": http.MethodDelete,
+}
+
+func (r *Request) writes() bool { return methods[r.Verb] != "" }
+
+// Response is a successful response, read whole.
+type Response struct {
+	Status      int
+	ContentType string
+	Body        []byte
+}
+
+// Do sends a request and reads its response.
+func (c *Client) Do(ctx context.Context, r *Request) (Response, error) {
+	resp, err := c.open(ctx, r)
+	if err != nil {
+		return Response{}, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 4<<10), 4<<20)+bytes.MinRead))
+	if _, err := body.ReadFrom(io.LimitReader(resp.Body, maxResponse)); err != nil {
+		return Response{}, r.transportError(err, true)
+	}
+	return Response{resp.StatusCode, resp.Header.Get("Content-Type"), body.Bytes()}, nil
+}
+
+// open sends a request, again if it was throttled, and returns a response with a status of success.
+func (c *Client) open(ctx context.Context, r *Request) (*http.Response, error) {
+	path, err := r.path()
+	if err != nil {
+		return nil, err
+	}
+	for attempt := 0; ; attempt++ {
+		resp, err := c.attempt(ctx, r, path)
+		if err != nil || resp.StatusCode < http.StatusMultipleChoices {
+			return resp, err
+		}
+		body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+		_ = resp.Body.Close()
+		failure := r.statusError(resp.StatusCode, body)
+		if failure.Code == abi.CodeKindNotServed {
+			c.forget(r.Resource.APIVersion)
+		}
+		after, err := strconv.Atoi(resp.Header.Get("Retry-After"))
+		if resp.StatusCode != http.StatusTooManyRequests || err != nil || attempt == throttledRetries || r.Subresource == "eviction" {
+			return nil, failure
+		}
+		select {
+		case <-time.After(time.Duration(min(after, 2)) * time.Second):
+		case <-ctx.Done():
+			return nil, failure
+		}
+	}
+}
+
+func (c *Client) attempt(ctx context.Context, r *Request, path string) (*http.Response, error) {
+	var connected atomic.Bool
+	if r.writes() {
+		if err := r.Fence(); err != nil {
+			return nil, err
+		}
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	}
+	target := *c.base
+	target.Path, target.RawPath, target.RawQuery = strings.TrimSuffix(target.Path, "/")+path, "", r.Query.Encode()
+	req := (&http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"Accept": {"application/json"}}}).WithContext(ctx)
+	if r.Accept != "" {
+		req.Header.Set("Accept", r.Accept)
+	}
+	if r.As != "" {
+		req.Header.Set("Impersonate-User", "system:serviceaccount:"+string(r.As))
+	}
+	if r.writes() {
+		req.Method, req.ContentLength = methods[r.Verb], int64(len(r.Body))
+		req.Header.Set("Content-Type", r.ContentType)
+		// The transport may wait for a connection, or repeat a request by itself. It does nothing
+		// without the body, so the body asks the fence again.
+		req.GetBody = func() (io.ReadCloser, error) {
+			return io.NopCloser(&fencedReader{r.Fence, bytes.NewReader(r.Body)}), nil
+		}
+		req.Body, _ = req.GetBody()
+	}
+	start := time.Now()
+	resp, err := c.http.Do(req)
+	if err != nil {
+		c.observed(r.Verb, 0, time.Since(start))
+		return nil, r.transportError(err, connected.Load())
+	}
+	c.observed(r.Verb, resp.StatusCode, time.Since(start))
+	return resp, nil
+}
+
+type fencedReader struct {
+	fence func() error
+	rest  *bytes.Reader
+}
+
+func (f *fencedReader) Read(p []byte) (int, error) {
+	if f.rest.Len() > 0 {
+		if err := f.fence(); err != nil {
+			return 0, err
+		}
+	}
+	return f.rest.Read(p)
+}

@@ -1,0 +1,169 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+const (
+	maxGroups = 1024
+	// missTTL is how long a failed look-up is remembered, which bounds discovery requests for a missing kind.
+	missTTL          = 250 * time.Millisecond
+	discoveryTimeout = 10 * time.Second
+)
+
+// Resource is a kind as the API server serves it. It never changes.
+type Resource struct {
+	*object.Type
+	Group, Plural string
+	Namespaced    bool
+	// subresources holds the type that each one takes and gives.
+	subresources map[string]*object.Type
+}
+
+// TypeOf returns the type of a subresource that Resolve has found, or of the resource itself.
+func (r *Resource) TypeOf(subresource string) *object.Type {
+	if subresource == "" {
+		return r.Type
+	}
+	return r.subresources[subresource]
+}
+
+// Same reports whether two look-ups of one kind found it at the same paths.
+func (r *Resource) Same(other *Resource) bool {
+	return r.Plural == other.Plural && r.Namespaced == other.Namespaced
+}
+
+// IsNamespace reports whether this is the Namespace resource, which has finalizers in its spec too.
+func (r *Resource) IsNamespace() bool { return r.Group == "" && r.Plural == "namespaces" }
+
+// group is what is known of one group-version. Each is asked for by itself, so one that is unavailable
+// hides no other.
+type group struct {
+	turn   chan struct{} // held while fetching
+	latest atomic.Pointer[discovered]
+}
+
+type discovered struct {
+	kinds map[string]*Resource
+	err   error
+	at    time.Time
+}
+
+func (d *discovered) find(t object.Type, subresource string) (*Resource, error) {
+	r := d.kinds[t.Kind]
+	switch {
+	case d.err != nil && !Is(d.err, abi.CodeKindNotServed):
+		return nil, d.err
+	case r == nil:
+		return nil, Errorf(abi.CodeKindNotServed, "the API server does not serve the kind %s in %s; check the spelling, or install its CRD", t.Kind, t.APIVersion)
+	case r.TypeOf(subresource) == nil:
+		return nil, Errorf(abi.CodeKindNotServed, "%s in %s has no subresource %.80q", t.Kind, t.APIVersion, subresource)
+	}
+	return r, nil
+}
+
+// Known returns a kind's resource if that takes no request.
+func (c *Client) Known(t object.Type) *Resource {
+	if g, ok := c.groups.Get(t.APIVersion); ok {
+		if d := g.(*group).latest.Load(); d != nil {
+			return d.kinds[t.Kind]
+		}
+	}
+	return nil
+}
+
+// Resolve finds the resource of a kind, and checks that it has the subresource, if one is given.
+func (c *Client) Resolve(ctx context.Context, t object.Type, subresource string) (*Resource, error) {
+	if err := checkSubresource(subresource); err != nil {
+		return nil, err
+	}
+	if r := c.Known(t); r != nil && r.TypeOf(subresource) != nil {
+		return r, nil
+	}
+	if err := CheckType(t); err != nil {
+		return nil, err
+	}
+	cached, ok := c.groups.Get(t.APIVersion)
+	if !ok {
+		cached = &group{turn: make(chan struct{}, 1)}
+		c.groups.Add(t.APIVersion, cached)
+	}
+	g := cached.(*group)
+	select {
+	case g.turn <- struct{}{}:
+		defer func() { <-g.turn }()
+	case <-ctx.Done():
+		return nil, Errorf(abi.CodeUnavailable, "discover %s: no answer from the API server: %v", t.APIVersion, ctx.Err())
+	}
+	old := g.latest.Load()
+	if old != nil && time.Since(old.at) < missTTL {
+		return old.find(t, subresource)
+	}
+	d := c.discover(ctx, t.APIVersion)
+	if d.err != nil && old != nil && !Is(d.err, abi.CodeKindNotServed) {
+		d.kinds = old.kinds // a failure must not take away kinds that others are using
+	}
+	if ctx.Err() == nil {
+		g.latest.Store(d)
+	}
+	return d.find(t, subresource)
+}
+
+func (c *Client) forget(apiVersion string) {
+	if g, ok := c.groups.Get(apiVersion); ok {
+		g.(*group).latest.Store(nil)
+	}
+}
+
+func (c *Client) discover(ctx context.Context, apiVersion string) *discovered {
+	ctx, cancel := context.WithTimeout(ctx, discoveryTimeout)
+	defer cancel()
+	resp, err := c.Do(ctx, &Request{Verb: "list", Resource: &Resource{Type: &object.Type{APIVersion: apiVersion}}})
+	if err != nil {
+		return &discovered{err: err, at: time.Now()}
+	}
+	var list metav1.APIResourceList
+	if err := json.Unmarshal(resp.Body, &list); err != nil {
+		return &discovered{err: Errorf(abi.CodeUnavailable, "discover %s: unreadable answer: %v", apiVersion, err), at: time.Now()}
+	}
+	return &discovered{kinds: kindsOf(apiVersion, list.APIResources), at: time.Now()}
+}
+
+func kindsOf(apiVersion string, listed []metav1.APIResource) map[string]*Resource {
+	kinds, plurals := map[string]*Resource{}, map[string]*Resource{}
+	for _, r := range listed {
+		t := &object.Type{APIVersion: apiVersion, Kind: r.Kind}
+		if kinds[r.Kind] == nil && r.Name != "" && CheckSegment("resource", r.Name) == nil && CheckType(*t) == nil {
+			kinds[r.Kind] = &Resource{Type: t, Group: GroupOf(apiVersion), Plural: r.Name, Namespaced: r.Namespaced, subresources: map[string]*object.Type{}}
+			plurals[r.Name] = kinds[r.Kind]
+		}
+	}
+	for _, r := range listed {
+		plural, name, _ := strings.Cut(r.Name, "/")
+		t := &object.Type{APIVersion: apiVersion, Kind: r.Kind}
+		if r.Version != "" {
+			t.APIVersion = metav1.GroupVersion{Group: r.Group, Version: r.Version}.String()
+		}
+		if parent := plurals[plural]; parent != nil && name != "" && CheckType(*t) == nil {
+			parent.subresources[name] = t
+		}
+	}
+	return kinds
+}
+
+// GroupOf returns the group of an apiVersion.
+func GroupOf(apiVersion string) string {
+	if group, _, ok := strings.Cut(apiVersion, "/"); ok {
+		return group
+	}
+	return ""
+}

@@ -1,0 +1,65 @@
+package kube
+
+import (
+	"context"
+	"net/url"
+	"unsafe"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+const (
+	asMetadata     = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+	asMetadataList = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+)
+
+// Scope is what a list or watch asks for.
+type Scope struct {
+	As           Account
+	Resource     *Resource
+	Filter       object.Filter
+	MetadataOnly bool
+	// Packer, if set, compresses the objects that come back.
+	Packer *object.Packer
+}
+
+func (s Scope) request(verb string) *Request {
+	r := &Request{Verb: verb, As: s.As, Resource: s.Resource, Name: object.Name{Namespace: s.Filter.Namespace}, Query: url.Values{}}
+	if selector := s.Filter.LabelSelector(); selector != "" {
+		r.Query.Set("labelSelector", selector)
+	}
+	if selector := s.Filter.FieldSelector(); selector != "" {
+		r.Query.Set("fieldSelector", selector)
+	}
+	return r
+}
+
+// Text views bytes as a string without copying them. Nothing may keep the string while the bytes change.
+func Text(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) } //nolint:gosec // See above.
+
+// Get reads one object, or a subresource of it.
+func (c *Client) Get(ctx context.Context, as Account, res *Resource, name object.Name, subresource string) (*object.Object, error) {
+	r := &Request{Verb: "get", As: as, Resource: res, Name: name, Subresource: subresource}
+	resp, err := c.Do(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	o, err := object.Parse(Text(resp.Body), res.TypeOf(subresource), false)
+	if err != nil {
+		return nil, r.unreadable(err)
+	}
+	return o, nil
+}
+
+func (r *Request) unreadable(err error) error {
+	return Errorf(abi.CodeUnavailable, "%s: unreadable answer from the API server: %v", r.describe(), err)
+}
+
+func (s Scope) parse(text string) (*object.Object, error) {
+	o, err := object.Parse(text, s.Resource.Type, s.MetadataOnly)
+	if err == nil {
+		s.Packer.Pack(o)
+	}
+	return o, err
+}

@@ -1,0 +1,171 @@
+// Package object holds Kubernetes objects as the API server's own JSON text.
+package object
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/tidwall/gjson"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/fieldpath"
+)
+
+// Name locates an object among those of its resource.
+type Name struct{ Namespace, Name string }
+
+// Compare orders names by namespace, then name.
+func (n Name) Compare(m Name) int {
+	if c := strings.Compare(n.Namespace, m.Namespace); c != 0 {
+		return c
+	}
+	return strings.Compare(n.Name, m.Name)
+}
+
+// String returns namespace/name, or the name alone.
+func (n Name) String() string { return abi.Key{Namespace: n.Namespace, Name: n.Name}.String() }
+
+// Type is an apiVersion and a kind. Neither holds a character that JSON escapes.
+type Type struct{ APIVersion, Kind string }
+
+// Object is one state of an object, without managedFields. It never changes, so it is shared freely.
+type Object struct {
+	Type    *Type
+	Name    Name
+	UID     string
+	Version Version
+
+	meta     string   // the value of metadata; Name, UID and Version point into it
+	body     string   // an object of all other members but apiVersion and kind; empty if only metadata is held
+	appliers []string // the field managers that hold a finalizer through an apply
+
+	dictionary *s2.Dict // set if body is compressed
+}
+
+// Parse reads an object and takes it to be of type t. The result does not refer to text.
+func Parse(text string, t *Type, metadataOnly bool) (*Object, error) {
+	root := gjson.Parse(text)
+	if !root.IsObject() {
+		return nil, fmt.Errorf("want a JSON object, got %.40q", text)
+	}
+	o := &Object{Type: t}
+	rest := make([]string, 0, 8)
+	root.ForEach(func(k, v gjson.Result) bool {
+		switch k.Str {
+		case "apiVersion", "kind":
+		case "metadata":
+			o.setMeta(v)
+		default:
+			rest = append(rest, k.Raw, v.Raw)
+		}
+		return true
+	})
+	if o.meta == "" {
+		return nil, errors.New("the object has no metadata")
+	}
+	if !metadataOnly {
+		o.body = join(rest)
+	}
+	return o, nil
+}
+
+func (o *Object) setMeta(meta gjson.Result) {
+	if !meta.IsObject() {
+		return
+	}
+	var managed gjson.Result
+	finalizers := false
+	kept := make([]string, 0, 32)
+	meta.ForEach(func(k, v gjson.Result) bool {
+		if k.Str == "managedFields" {
+			managed = v
+		} else {
+			kept = append(kept, k.Raw, v.Raw)
+			finalizers = finalizers || k.Str == "finalizers"
+		}
+		return true
+	})
+	o.meta = join(kept)
+	gjson.Parse(o.meta).ForEach(func(k, v gjson.Result) bool {
+		switch k.Str {
+		case "name":
+			o.Name.Name = v.Str
+		case "namespace":
+			o.Name.Namespace = v.Str
+		case "uid":
+			o.UID = v.Str
+		case "resourceVersion":
+			o.Version = Version(v.Str)
+		}
+		return o.Name.Name == "" || o.Name.Namespace == "" || o.UID == "" || o.Version == ""
+	})
+	if !finalizers {
+		return
+	}
+	for _, entry := range managed.Array() {
+		if entry.Get("operation").Str == "Apply" && entry.Get("fieldsV1.f:metadata.f:finalizers").Exists() {
+			o.appliers = append(o.appliers, strings.Clone(entry.Get("manager").Str))
+		}
+	}
+}
+
+// join builds a JSON object, in one allocation, from alternating keys and values.
+func join(members []string) string {
+	size := 2
+	for _, m := range members {
+		size += len(m) + 1
+	}
+	var b strings.Builder
+	b.Grow(size)
+	b.WriteByte('{')
+	for i := 0; i < len(members); i += 2 {
+		if i > 0 {
+			b.WriteByte(',')
+		}
+		b.WriteString(members[i])
+		b.WriteByte(':')
+		b.WriteString(members[i+1])
+	}
+	b.WriteByte('}')
+	return b.String()
+}
+
+// Metadata returns the object without its body, as type t.
+func (o *Object) Metadata(t *Type) *Object {
+	c := *o
+	c.Type, c.body, c.dictionary = t, "", nil
+	return &c
+}
+
+// Whole reports whether the body is held as well as the metadata.
+func (o *Object) Whole() bool { return o.body != "" }
+
+// Size is the number of bytes that the object's text occupies, packed or not.
+func (o *Object) Size() int { return len(o.meta) + len(o.body) }
+
+// Key returns the key that names the object.
+func (o *Object) Key() abi.Key {
+	return abi.Key{APIVersion: o.Type.APIVersion, Kind: o.Type.Kind, Namespace: o.Name.Namespace, Name: o.Name.Name}
+}
+
+// Meta returns a member of metadata.
+func (o *Object) Meta(key string) gjson.Result { return fieldpath.Member(gjson.Parse(o.meta), key) }
+
+// Finalizers returns metadata.finalizers.
+func (o *Object) Finalizers() []string { return stringsOf(o.Meta("finalizers")) }
+
+// SpecFinalizers returns spec.finalizers, which only a Namespace has.
+func (o *Object) SpecFinalizers() []string { return stringsOf(gjson.Get(o.text(), "spec.finalizers")) }
+
+// FinalizerAppliers returns the field managers whose next apply could drop a finalizer by omitting it.
+func (o *Object) FinalizerAppliers() []string { return o.appliers }
+
+func stringsOf(list gjson.Result) []string {
+	var all []string
+	for _, item := range list.Array() {
+		all = append(all, item.Str)
+	}
+	return all
+}

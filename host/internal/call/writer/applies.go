@@ -1,0 +1,51 @@
+package writer
+
+import (
+	"crypto/sha256"
+	"fmt"
+
+	"k8s.io/utils/lru"
+
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+// maxApplies bounds the remembered applies, at about 250 bytes each. Forgetting one costs one request.
+const maxApplies = 100_000
+
+// applies remembers the last apply of each plugin to each object, as hashes. An entry needs no upkeep:
+// it names the version that the apply returned, so it stops matching when the object moves on.
+type applies struct{ last *lru.Cache }
+
+type digest = [sha256.Size]byte
+
+func newApplies() *applies { return &applies{lru.New(maxApplies)} }
+
+func (j *job) slot() digest {
+	return sha256.Sum256(fmt.Appendf(nil, "%s %s %s %q %q", j.Author.Plugin, j.Resource.Group, j.Resource.Plural, j.name, j.Subresource))
+}
+
+func (j *job) fingerprint(o *object.Object) digest {
+	head := fmt.Appendf(make([]byte, 0, len(j.Body)+128), "%s %t %q %q ", j.Resource.APIVersion, j.Force, o.UID, o.Version)
+	return sha256.Sum256(append(head, j.Body...))
+}
+
+func (a *applies) remember(j *job, result *object.Object) {
+	a.last.Add(j.slot(), j.fingerprint(result))
+}
+
+// saved returns the result of an apply that is known to change nothing, or nil.
+func (j *job) saved() *object.Object {
+	if j.Verb != "apply" || j.DryRun || !j.edit.Itself || j.base == nil || j.base.Version == "" || j.mismatch() != nil {
+		return nil
+	}
+	o := j.base
+	if j.NeedBody && !o.Whole() {
+		if o, _ = j.Reader.Cached(j.Resource, j.name, true); o == nil || o.Version != j.base.Version {
+			return nil
+		}
+	}
+	if last, ok := j.writer.applied.last.Get(j.slot()); !ok || last != j.fingerprint(o) {
+		return nil
+	}
+	return o
+}

@@ -1,0 +1,91 @@
+// Package bundle reads a plugin's manifest and CRDs from its folder or its image.
+package bundle
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/davit-run/davit/host/internal/load/document"
+	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/oci"
+)
+
+// Bundle is a plugin without its module.
+type Bundle struct {
+	manifest.Plugin
+	CRDs []json.RawMessage
+}
+
+// Open reads the plugins at a path if that exists, and otherwise the one in the image of that name.
+func Open(ctx context.Context, pathOrImage string) ([]Bundle, error) {
+	if _, err := os.Stat(pathOrImage); err == nil {
+		return FromPath(pathOrImage)
+	}
+	if _, err := oci.ParseReference(pathOrImage); err != nil {
+		return nil, fmt.Errorf("there is no folder or file %s, and an image %w", document.Printable(pathOrImage), err)
+	}
+	b, err := fromImage(ctx, pathOrImage)
+	return []Bundle{b}, err
+}
+
+// FromPath reads the plugins in a folder or manifest file. A plugin's CRDs are those in its manifest's
+// file, in the folder crds beside it and, if the manifest is named plugin.*, in the other files beside it.
+func FromPath(path string) ([]Bundle, error) {
+	plugins, err := manifest.Find(path)
+	if err != nil {
+		return nil, err
+	}
+	var bundles []Bundle
+	for _, p := range plugins {
+		dir := filepath.Dir(p.File)
+		places := []string{p.File}
+		entries, err := os.ReadDir(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			name := entry.Name()
+			sibling := strings.HasPrefix(filepath.Base(p.File), "plugin.") && name != filepath.Base(p.File) && name[0] != '.' &&
+				slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))
+			if name == "crds" || sibling {
+				places = append(places, filepath.Join(dir, name))
+			}
+		}
+		crds, err := document.FindCRDs(places...)
+		if err != nil {
+			return nil, err
+		}
+		bundles = append(bundles, Bundle{p, crds})
+	}
+	return bundles, nil
+}
+
+// fromImage pins the module to the digest that it read, so that manifest and module stay a pair.
+func fromImage(ctx context.Context, name string) (Bundle, error) {
+	image, err := oci.Resolve(ctx, name, oci.UserCredentials, nil)
+	if err != nil {
+		return Bundle{}, err
+	}
+	data, err := image.Manifest(ctx)
+	if err != nil {
+		return Bundle{}, err
+	}
+	plugins, err := manifest.Parse(name+" plugin.yaml", data)
+	if err != nil {
+		return Bundle{}, err
+	}
+	if len(plugins) != 1 {
+		return Bundle{}, fmt.Errorf("%s does not hold one Plugin manifest; publish it with davit push, or write a Plugin that names the image", name)
+	}
+	b := Bundle{Plugin: plugins[0]}
+	b.Spec.Module = manifest.Module{Image: image.Pinned()}
+	if data, err = image.CRDs(ctx); err == nil {
+		b.CRDs, err = document.ParseCRDs(name+" crds.yaml", data)
+	}
+	return b, err
+}

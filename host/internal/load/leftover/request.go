@@ -1,0 +1,123 @@
+package leftover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/davit-run/davit/host/internal/load/bundle"
+	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/source"
+)
+
+// Request is what "davit release" was asked; see host.ReleaseOptions.
+type Request struct {
+	Plugin        string
+	Finalizers    []string
+	DryRun, Force bool
+}
+
+// Run finds and releases. It carries on past an object or a kind that fails.
+func (c *Client) Run(ctx context.Context, r Request) ([]Object, error) {
+	resources, err := c.pluginResources(ctx)
+	if err != nil && !r.Force {
+		return nil, err
+	}
+	rules, finalizers, err := r.target(ctx, resources)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range resources {
+		if shared := only(p.Spec.Finalizers, finalizers); len(shared) > 0 && !p.Spec.Suspend && !r.DryRun && !r.Force {
+			return nil, fmt.Errorf("the Plugin %s lists %s and may still be cleaning up; delete or suspend it first, or pass --force", p.Name, shared[0])
+		}
+	}
+	found, err := c.Find(ctx, rules, finalizers)
+	if r.DryRun {
+		return found, err
+	}
+	errs := make([]error, len(found))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, o := range found {
+		group.Go(func() error {
+			errs[i] = c.Release(ctx, o)
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	var released []Object
+	for i, o := range found {
+		if errs[i] == nil {
+			released = append(released, o)
+		}
+	}
+	return released, errors.Join(errors.Join(errs...), err)
+}
+
+func (c *Client) pluginResources(ctx context.Context) (plugins []manifest.Plugin, err error) {
+	list, err := c.dynamic.Resource(source.Plugins).List(ctx, metav1.ListOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case apierrors.IsForbidden(err):
+		return nil, fmt.Errorf("checking that no Plugin still uses the finalizers: %w; pass --force to go on without the check", err)
+	case err != nil:
+		return nil, fmt.Errorf("listing Plugin resources: %w; check that the cluster is up, and --kubeconfig", err)
+	}
+	for i := range list.Items {
+		plugins = append(plugins, source.ResourceClaim(&list.Items[i]).Plugin)
+	}
+	return plugins, nil
+}
+
+// target returns where to search, and for what.
+func (r Request) target(ctx context.Context, resources []manifest.Plugin) (rules []manifest.Rule, finalizers []string, err error) {
+	for _, name := range r.Finalizers {
+		if len(Own([]string{name})) == 0 {
+			return nil, nil, fmt.Errorf("the finalizer %s belongs to Kubernetes, not to a plugin, and is never released", name)
+		}
+	}
+	if r.Plugin == "" {
+		if len(r.Finalizers) == 0 {
+			return nil, nil, errors.New("nothing to release: name a plugin's folder, image or Plugin resource, or pass --finalizer")
+		}
+		return everywhere, r.Finalizers, nil
+	}
+	p, err := r.plugin(ctx, resources)
+	if err != nil {
+		return nil, nil, err
+	}
+	finalizers = Own(p.Spec.Finalizers)
+	if len(r.Finalizers) > 0 {
+		if finalizers = only(r.Finalizers, finalizers); len(finalizers) < len(r.Finalizers) {
+			return nil, nil, fmt.Errorf("%s: spec.finalizers does not list every --finalizer; leave out the plugin to release them anyway", p.File)
+		}
+	}
+	return p.Spec.Permissions, finalizers, nil
+}
+
+func (r Request) plugin(ctx context.Context, resources []manifest.Plugin) (manifest.Plugin, error) {
+	if i := slices.IndexFunc(resources, func(p manifest.Plugin) bool { return p.Name == r.Plugin }); i >= 0 {
+		return resources[i], nil
+	}
+	if _, err := os.Stat(r.Plugin); err != nil && !strings.Contains(r.Plugin, "/") {
+		return manifest.Plugin{}, fmt.Errorf("there is no Plugin resource, folder or file named %s; "+
+			"name the plugin's folder or image, or pass --finalizer as the host's log and davit status show", r.Plugin)
+	}
+	bundles, err := bundle.Open(ctx, r.Plugin)
+	if err != nil {
+		return manifest.Plugin{}, err
+	}
+	if len(bundles) > 1 {
+		return manifest.Plugin{}, fmt.Errorf("%s holds %d plugins; name the folder or file of one", r.Plugin, len(bundles))
+	}
+	return bundles[0].Plugin, nil
+}

@@ -1,0 +1,188 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/load/source"
+	"github.com/davit-run/davit/host/internal/observe/status"
+)
+
+// State sums up a plugin in a word.
+type State string
+
+// The states. In Loading, Waiting and Failed, an older version may still run.
+const (
+	Loading   State = "Loading"   // it is being fetched, compiled or synced
+	Waiting   State = "Waiting"   // for a Secret or a required watch; it goes on by itself
+	Running   State = "Running"   // the declared version runs
+	Degraded  State = "Degraded"  // it runs, and its reconciles keep failing
+	Failed    State = "Failed"    // the declared version cannot be loaded
+	Suspended State = "Suspended" // by its manifest
+	Conflict  State = "Conflict"  // another manifest has the name
+)
+
+// Plugin is the status of one manifest.
+type Plugin struct {
+	// Name is empty for a manifest so broken that it has none.
+	Name string `json:"name"`
+	// Source is the manifest's file, or plugins.davit.dev/NAME.
+	Source string `json:"source"`
+	State  State  `json:"state"`
+	// Error says why the declared version is not loaded.
+	Error string `json:"error,omitempty"`
+	// Message explains any state but Running and Suspended.
+	Message string `json:"message,omitempty"`
+
+	// Loads counts the versions that have run since the plugin was added.
+	Loads uint64 `json:"loads"`
+	// Loaded, Image and Running describe the version that runs, and are zero if none does.
+	Loaded time.Time `json:"loaded,omitzero"`
+	Image  string    `json:"image,omitempty"`
+	status.Running
+
+	claim           source.Claim
+	busy, withdrawn bool
+}
+
+// Plugins returns the status of every manifest by name, the owner of a name first.
+func (s *Supervisor) Plugins() []Plugin {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list := []Plugin{}
+	for _, p := range s.plugins {
+		if !p.withdrawn || p.busy {
+			list = append(list, p.status())
+		}
+	}
+	for _, claim := range s.rejected {
+		state := Conflict
+		if claim.Name == "" {
+			state = Failed
+		}
+		list = append(list, Plugin{Name: claim.Name, Source: claim.File, State: state, Error: claim.Err.Error(), Message: claim.Err.Error(), claim: claim})
+	}
+	slices.SortStableFunc(list, func(a, b Plugin) int { return cmp.Compare(a.Name, b.Name) })
+	return list
+}
+
+func (p *plugin) status() Plugin {
+	st := Plugin{Name: p.name, Source: p.claim.File, Loads: p.loads, claim: p.claim, busy: p.busy, withdrawn: p.withdrawn}
+	st.Running, _ = p.s.opts.Runner.Plugin(p.name)
+	if p.running != nil {
+		st.Loaded, st.Image = p.running.loaded, p.running.image
+	}
+	switch {
+	case p.withdrawn:
+		st.State, st.Message = Loading, "being removed"
+	case p.problem != nil:
+		st.State, st.Error, st.Message = Failed, p.problem.Error(), p.problem.Error()
+		if p.blocked {
+			st.State = Waiting
+		}
+	case p.busy:
+		st.State, st.Message = syncState(st.Pending, "fetching, compiling and syncing")
+	case p.claim.Spec.Suspend:
+		st.State = Suspended
+	case !st.Warm:
+		st.State, st.Message = syncState(st.Watches, "syncing watches")
+	case st.Degraded != "":
+		st.State, st.Message = Degraded, st.Degraded
+	default:
+		st.State = Running
+	}
+	return st
+}
+
+// syncState is Waiting only when no required watch is still making progress.
+func syncState(watches []status.Watch, loading string) (State, string) {
+	state, message := Loading, loading
+	for _, w := range slices.Backward(watches) {
+		switch {
+		case w.Optional || w.Runtime:
+		case w.State == abi.StateSyncing:
+			return Loading, loading
+		case w.State == abi.StateWaiting:
+			state, message = Waiting, fmt.Sprintf("watch %s: %s", w.Name, w.Message)
+		}
+	}
+	return state, message
+}
+
+// Removals returns the removed plugins that there is something to report about.
+func (s *Supervisor) Removals() (list []Removal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.plugins)) {
+		if removal := s.plugins[name].removal; removal != nil {
+			list = append(list, *removal)
+		}
+	}
+	return list
+}
+
+// SourceErrors says which sources cannot be read, and why.
+func (s *Supervisor) SourceErrors() (list []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, snapshot := range s.sources {
+		if snapshot != nil && snapshot.Err != nil {
+			list = append(list, snapshot.Err.Error())
+		}
+	}
+	return list
+}
+
+func (s *Supervisor) sourcesRead() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Contains(s.sources[:], nil) {
+		return errors.New("the manifests have not been read yet")
+	}
+	return nil
+}
+
+// Warm returns nil if no plugin is still loading. One that has failed or waits does not count.
+func (s *Supervisor) Warm() error {
+	if err := s.sourcesRead(); err != nil {
+		return err
+	}
+	for _, p := range s.Plugins() {
+		if p.State == Loading {
+			return fmt.Errorf("plugin %s is loading", p.Name)
+		}
+	}
+	return nil
+}
+
+// WaitLoaded waits until the runner has every version that is declared now. It fails at once if one
+// cannot be loaded.
+func (s *Supervisor) WaitLoaded(ctx context.Context) error {
+	if s.folder != nil {
+		if err := s.folder.Sync(ctx); err != nil {
+			return err
+		}
+	}
+	for {
+		pending := s.sourcesRead()
+		for _, p := range s.Plugins() {
+			if p.State == Failed || p.State == Conflict {
+				return errors.New(p.Error)
+			} else if p.busy || p.Error != "" {
+				pending = fmt.Errorf("plugin %s: %s", p.Name, p.Message)
+			}
+		}
+		if pending == nil {
+			return nil
+		}
+		if !sleep(ctx, 5*time.Millisecond) {
+			return fmt.Errorf("waiting for plugins to load: %w: %w", pending, ctx.Err())
+		}
+	}
+}

@@ -1,0 +1,69 @@
+// Package admin serves the host's read-only HTTP routes.
+package admin
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/davit-run/davit/host/internal/observe/status"
+)
+
+// Options says what to serve. S is the type of the status document.
+type Options[S any] struct {
+	Ready   func() error
+	Status  func() S
+	History func(kind, namespace, name string) []status.Reconcile
+	Metrics prometheus.Gatherer
+	Pprof   bool
+}
+
+// Handler answers GET and HEAD, and refuses other methods.
+func Handler[S any](opts Options[S]) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := opts.Ready(); err != nil {
+			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	mux.Handle("GET /metrics", promhttp.HandlerFor(opts.Metrics, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8,
+	}))
+	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, opts.Status()) })
+	mux.HandleFunc("GET /status/reconciles", func(w http.ResponseWriter, req *http.Request) {
+		query := req.URL.Query()
+		list := append([]status.Reconcile{}, opts.History("", query.Get("namespace"), query.Get("name"))...)
+		writeJSON(w, slices.DeleteFunc(list, func(r status.Reconcile) bool { return !namesKind(query.Get("kind"), r) }))
+	})
+	if opts.Pprof {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+	return mux
+}
+
+func writeJSON[T any](w http.ResponseWriter, document T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(document) // the client has gone
+}
+
+// namesKind accepts a kind as kubectl does: in any case, singular or plural, with or without its group.
+func namesKind(word string, r status.Reconcile) bool {
+	word, group, _ := strings.Cut(strings.ToLower(word), ".")
+	kind := strings.ToLower(r.Key.Kind)
+	forms := []string{"", kind, kind + "s", kind + "es", strings.TrimSuffix(kind, "y") + "ies"}
+	return slices.Contains(forms, word) && strings.HasPrefix(r.Key.APIVersion, group)
+}

@@ -1,0 +1,155 @@
+package telemetry
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+)
+
+// Limits on a plugin's own metrics.
+const (
+	MaxSeries     = 500
+	maxLabels     = 10
+	maxLabelValue = 256
+)
+
+var (
+	metricName = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_]{0,99}$`)
+	// A histogram's series have these endings, so no other metric may.
+	reservedEnding = regexp.MustCompile(`_(count|sum|bucket)$`)
+)
+
+// Custom holds the series that plugins make. It is safe for concurrent use.
+type Custom struct {
+	mu       sync.Mutex
+	families map[string]*family
+	series   map[string]map[string]*series // by plugin, then name and labels
+}
+
+// family is a name, which has one type in all plugins.
+type family struct {
+	name   string
+	kind   abi.MetricType
+	series int
+}
+
+type series struct {
+	prometheus.Metric
+	family *family
+	update func(float64)
+}
+
+func newCustom() *Custom {
+	return &Custom{families: map[string]*family{}, series: map[string]map[string]*series{}}
+}
+
+// Record takes a plugin's sample.
+func (c *Custom) Record(plugin string, m *abi.Metric) error {
+	id, err := seriesID(m)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f := c.families[m.Name]
+	if f == nil {
+		f = &family{name: m.Name, kind: m.Type}
+	}
+	if f.kind != m.Type {
+		return kube.Errorf(abi.CodeInvalid, "the metric %s is already a %s; choose another name", m.Name, f.kind)
+	}
+	s := c.series[plugin][id]
+	if s == nil {
+		if len(c.series[plugin]) >= MaxSeries {
+			return kube.Errorf(abi.CodeLimitExceeded, "the plugin has %d metric series, which is the limit; use labels with fewer values", MaxSeries)
+		}
+		if c.series[plugin] == nil {
+			c.series[plugin] = map[string]*series{}
+		}
+		s = newSeries(plugin, m, f)
+		c.series[plugin][id], c.families[m.Name] = s, f
+		f.series++
+	}
+	s.update(m.Value)
+	return nil
+}
+
+func seriesID(m *abi.Metric) (string, error) {
+	switch {
+	case !metricName.MatchString(m.Name) || reservedEnding.MatchString(m.Name):
+		return "", kube.Errorf(abi.CodeInvalid, "the metric name %.80q must be letters, digits and '_', and not end in _count, _sum or _bucket", m.Name)
+	case m.Type != abi.MetricCounter && m.Type != abi.MetricGauge && m.Type != abi.MetricHistogram:
+		return "", kube.Errorf(abi.CodeInvalid, "the metric type %.40q is none of counter, gauge and histogram", m.Type)
+	case m.Type == abi.MetricCounter && m.Value < 0:
+		return "", kube.Errorf(abi.CodeInvalid, "the counter %s cannot go down; use a gauge", m.Name)
+	case len(m.Labels) > maxLabels:
+		return "", kube.Errorf(abi.CodeTooLarge, "the metric %s has more than %d labels", m.Name, maxLabels)
+	}
+	// To Prometheus an empty label is an absent one.
+	maps.DeleteFunc(m.Labels, func(_, value string) bool { return value == "" })
+	var id strings.Builder
+	id.WriteString(m.Name)
+	for _, name := range slices.Sorted(maps.Keys(m.Labels)) {
+		if !metricName.MatchString(name) || name == "plugin" || name == "le" || name == "quantile" {
+			return "", kube.Errorf(abi.CodeInvalid, "the label name %.80q must be letters, digits and '_', and none of plugin, le and quantile", name)
+		}
+		if len(m.Labels[name]) > maxLabelValue {
+			return "", kube.Errorf(abi.CodeTooLarge, "the value of the label %s is longer than %d bytes", name, maxLabelValue)
+		}
+		fmt.Fprintf(&id, " %s=%q", name, m.Labels[name])
+	}
+	return id.String(), nil
+}
+
+func newSeries(plugin string, m *abi.Metric, f *family) *series {
+	opts := prometheus.Opts{Name: "davit_custom_" + m.Name, Help: "A plugin's own metric.", ConstLabels: prometheus.Labels{"plugin": plugin}}
+	maps.Copy(opts.ConstLabels, m.Labels)
+	switch m.Type {
+	case abi.MetricCounter:
+		counter := prometheus.NewCounter(prometheus.CounterOpts(opts))
+		return &series{counter, f, counter.Add}
+	case abi.MetricGauge:
+		gauge := prometheus.NewGauge(prometheus.GaugeOpts(opts))
+		return &series{gauge, f, gauge.Set}
+	}
+	histogram := prometheus.NewHistogram(prometheus.HistogramOpts{Name: opts.Name, Help: opts.Help, ConstLabels: opts.ConstLabels})
+	return &series{histogram, f, histogram.Observe}
+}
+
+// Remove deletes a plugin's series.
+func (c *Custom) Remove(plugin string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.series[plugin] {
+		if s.family.series--; s.family.series == 0 {
+			delete(c.families, s.family.name)
+		}
+	}
+	delete(c.series, plugin)
+}
+
+// Describe sends nothing, since the names are not known beforehand.
+func (*Custom) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (c *Custom) Collect(ch chan<- prometheus.Metric) {
+	c.mu.Lock()
+	var all []prometheus.Metric
+	for _, plugin := range c.series {
+		for _, s := range plugin {
+			all = append(all, s.Metric)
+		}
+	}
+	c.mu.Unlock()
+	for _, m := range all {
+		ch <- m
+	}
+}

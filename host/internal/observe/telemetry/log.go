@@ -1,0 +1,71 @@
+package telemetry
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+)
+
+// Limits on a plugin's log.
+const (
+	logRate, logBurst = 100, 1000
+	maxLogText        = 16 << 10
+	maxAttrs          = 32
+	maxAttrText       = 2 << 10
+)
+
+// Log is the log of one plugin. It is safe for concurrent use.
+type Log struct {
+	*slog.Logger
+	limit   *rate.Limiter
+	dropped atomic.Int64
+	onDrop  func()
+}
+
+// NewLog returns a plugin's log. onDrop is called for each line that is over the rate.
+func NewLog(log *slog.Logger, plugin string, onDrop func()) *Log {
+	return &Log{Logger: log.With("plugin", plugin), limit: rate.NewLimiter(logRate, logBurst), onDrop: onDrop}
+}
+
+var levels = map[string]slog.Level{"debug": slog.LevelDebug, "": slog.LevelInfo, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+
+// hostKeys are the attributes that a plugin must not be able to forge.
+var hostKeys = []string{slog.TimeKey, slog.LevelKey, slog.MessageKey, slog.SourceKey, "plugin", "controller", "key", "term", "dropped"}
+
+// Write logs a plugin's line after the host's own attributes.
+func (l *Log) Write(ctx context.Context, r *Redactor, line *abi.Log, attrs ...slog.Attr) error {
+	level, ok := levels[line.Level]
+	if !ok {
+		return kube.Errorf(abi.CodeInvalid, "the log level %.40q is none of debug, info, warn and error", line.Level)
+	}
+	if !l.Enabled(ctx, level) {
+		return nil
+	}
+	if !l.limit.Allow() {
+		l.dropped.Add(1)
+		l.onDrop()
+		return kube.Errorf(abi.CodeLimitExceeded, "the plugin logs more than %d lines a second", logRate)
+	}
+	if n := l.dropped.Swap(0); n > 0 {
+		attrs = append(attrs, slog.Int64("dropped", n))
+	}
+	for _, name := range slices.Sorted(maps.Keys(line.Attrs))[:min(len(line.Attrs), maxAttrs)] {
+		key, limit := r.Clean(name, 64), maxAttrText
+		if slices.Contains(hostKeys, key) {
+			key = "attr." + key
+		}
+		if key == "stack" {
+			limit = maxLogText
+		}
+		attrs = append(attrs, slog.String(key, r.Clean(line.Attrs[name], limit)))
+	}
+	l.LogAttrs(ctx, level, r.Clean(line.Message, maxLogText), attrs...)
+	return nil
+}

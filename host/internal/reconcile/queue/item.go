@@ -1,0 +1,113 @@
+package queue
+
+import (
+	"slices"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+const maxCauses = 8
+
+// ID is a key of a controller.
+type ID struct {
+	Controller string
+	Key        abi.Key
+}
+
+// End is the last that a watch knew of an object.
+type End struct {
+	Object *object.Object
+	// Missed says that the watch did not report the end itself.
+	Missed bool
+	// Selective says that the object may only have left a selector.
+	Selective bool
+}
+
+// item is a key that is queued, running, waiting for a timer, or has failures or an end to remember.
+type item struct {
+	key abi.Key
+	// woken says that the key must run (again). It is in a lane only if it is also neither running nor held.
+	woken, urgent, running bool
+	// started stands for the cause "start", which a whole backlog has.
+	started bool
+	// dropped says that no watch covers the running key any more, so that its result sets no timer.
+	dropped bool
+	// reborn says that the object ended during the run, whose failure must not count against its successor.
+	reborn bool
+
+	failures int
+	causes   []abi.Cause
+	end      *End
+	// timers are for a requeue or retry, for an enqueue, and for a hold.
+	timers [3]*alarm
+
+	lane       *lane
+	prev, next *item
+}
+
+const (
+	timerResult = iota
+	timerEnqueue
+	timerHold
+)
+
+type alarm struct {
+	*time.Timer
+	at time.Time
+}
+
+func (it *item) note(c abi.Cause) {
+	switch {
+	case c.Type == abi.CauseStart:
+		it.started = true
+	case len(it.causes) < maxCauses-1 && !slices.Contains(it.causes, c):
+		it.causes = append(it.causes, c)
+	}
+}
+
+func (it *item) stop(timer int) {
+	if a := it.timers[timer]; a != nil {
+		a.Stop()
+		it.timers[timer] = nil
+	}
+}
+
+func (it *item) delayed() bool { return it.timers != [3]*alarm{} }
+
+// lane is a first-in, first-out list from which an item can also be taken out of turn.
+type lane struct {
+	first, last *item
+	length      int
+}
+
+func (l *lane) push(it *item) {
+	it.lane, it.prev = l, l.last
+	if l.last == nil {
+		l.first = it
+	} else {
+		l.last.next = it
+	}
+	l.last = it
+	l.length++
+}
+
+func (it *item) leaveLane() {
+	l := it.lane
+	if l == nil {
+		return
+	}
+	if it.prev == nil {
+		l.first = it.next
+	} else {
+		it.prev.next = it.next
+	}
+	if it.next == nil {
+		l.last = it.prev
+	} else {
+		it.next.prev = it.prev
+	}
+	it.lane, it.prev, it.next = nil, nil, nil
+	l.length--
+}

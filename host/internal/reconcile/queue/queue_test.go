@@ -1,0 +1,172 @@
+package queue
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+var (
+	event, start = abi.Cause{Type: abi.CauseUpdated}, abi.Cause{Type: abi.CauseStart}
+	done, retry  = Result{Outcome: abi.OutcomeDone}, Result{Outcome: abi.OutcomeRetry}
+)
+
+func id(name string) ID { return ID{name[:1], abi.Key{Name: name}} }
+
+// open returns a queue with the controllers a and b, whose keys start with those letters.
+func open(limit int) *Queue {
+	q := New()
+	q.Configure([]string{"a", "b"}, limit)
+	q.Open("a", true)
+	q.Open("b", true)
+	return q
+}
+
+func (q *Queue) poll() *Work {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.take()
+}
+
+func (q *Queue) drain() string {
+	var names []string
+	for w := q.poll(); w != nil; w = q.poll() {
+		names = append(names, w.Key.Name)
+		q.Done(w, done)
+	}
+	return strings.Join(names, " ")
+}
+
+func TestEventsGoAheadOfTheBacklogAndControllersTakeTurns(t *testing.T) {
+	q := open(1)
+	for _, name := range []string{"a1", "a2", "a3", "b1"} {
+		q.Add(id(name), start, nil)
+	}
+	q.Add(id("a3"), event, nil)
+	q.Add(id("a4"), event, nil)
+	if got, want := q.drain(), "a3 b1 a4 a1 a2"; got != want {
+		t.Errorf("ran %s, want %s", got, want)
+	}
+}
+
+func TestEventsDoNotStarveTheBacklog(t *testing.T) {
+	q := open(1)
+	q.Add(id("a-old"), start, nil)
+	for i := range 100 {
+		q.Add(id(fmt.Sprint("a", i)), event, nil)
+	}
+	if order := strings.Fields(q.drain()); order[maxStreak] != "a-old" {
+		t.Errorf("ran %v", order)
+	}
+}
+
+func TestBackoffDoublesAndAnEndClearsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := open(1)
+		defer q.Close()
+		delay := func() time.Duration {
+			w, _ := q.Next()
+			var next time.Time
+			q.Done(w, Result{Outcome: abi.OutcomeRetry, Then: func(at time.Time) { next = at }})
+			return time.Until(next)
+		}
+		q.Add(id("a"), event, nil)
+		for i := range 30 {
+			if d, least := delay(), min(firstBackoff<<i, maxBackoff); d < least || d > least*11/10 {
+				t.Errorf("failure %d waits %v, want about %v", i+1, d, least)
+			}
+		}
+		q.Add(id("a"), event, &End{Object: &object.Object{}})
+		if d := delay(); d > 2*firstBackoff {
+			t.Errorf("after an end it waits %v", d)
+		}
+	})
+}
+
+func TestTimersHoldsAndPausesDelayKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := open(1)
+		defer q.Close()
+		runsAfter := func(want time.Duration, r Result) {
+			t.Helper()
+			began := time.Now()
+			w, _ := q.Next()
+			if got := time.Since(began); got != want {
+				t.Errorf("%s ran after %v, want %v", w.Key.Name, got, want)
+			}
+			q.Done(w, r)
+		}
+		q.AddAfter(id("a"), event, time.Minute)
+		q.AddAfter(id("a"), event, time.Second)
+		q.AddAfter(id("a"), event, time.Hour)
+		runsAfter(time.Second, Result{Outcome: abi.OutcomeRequeue, After: time.Minute})
+		runsAfter(time.Minute, Result{Outcome: abi.OutcomeDone, Hold: 3 * time.Second})
+		q.Add(id("a"), event, nil)
+		runsAfter(3*time.Second, done)
+		q.Pause(5 * time.Second)
+		q.Add(id("b"), event, nil)
+		runsAfter(5*time.Second, done)
+	})
+}
+
+// TestNoWakeIsLostAndNoKeyRunsTwiceAtOnce drives the queue at random against a model.
+func TestNoWakeIsLostAndNoKeyRunsTwiceAtOnce(t *testing.T) {
+	for seed := range uint64(500) {
+		synctest.Test(t, func(t *testing.T) {
+			r, q := rand.New(rand.NewPCG(seed, 0)), open(2)
+			defer q.Close()
+			woken, ends, running := map[ID]bool{}, map[ID]*End{}, map[ID]*Work{}
+			take := func() bool {
+				w := q.poll()
+				if w != nil {
+					if running[w.ID] != nil || len(running) == 2 || w.End != ends[w.ID] {
+						t.Fatalf("seed %d: %v runs twice, over the limit, or without its end", seed, w.ID)
+					}
+					running[w.ID] = w
+					delete(woken, w.ID)
+				}
+				return w != nil
+			}
+			finish := func(key ID, result Result) {
+				if w := running[key]; w != nil {
+					if q.Done(w, result); result.Outcome == abi.OutcomeDone && ends[key] == w.End {
+						delete(ends, key)
+					}
+					delete(running, key)
+				}
+			}
+			for range 100 {
+				switch key := id([]string{"a1", "a2", "b1"}[r.IntN(3)]); r.IntN(8) {
+				case 0:
+					q.Add(key, []abi.Cause{event, start}[r.IntN(2)], nil)
+					woken[key] = true
+				case 1:
+					ends[key], woken[key] = &End{Object: &object.Object{}}, true
+					q.Add(key, event, ends[key])
+				case 2:
+					q.Drop(key)
+					delete(woken, key)
+					delete(ends, key)
+				case 3, 4:
+					take()
+				default:
+					finish(key, []Result{done, retry}[r.IntN(2)])
+				}
+			}
+			for take() || len(running) > 0 {
+				for key := range running {
+					finish(key, done)
+				}
+			}
+			if len(woken) > 0 {
+				t.Fatalf("seed %d: %v never ran", seed, woken)
+			}
+		})
+	}
+}

@@ -1,0 +1,154 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/observe/telemetry"
+	"github.com/davit-run/davit/host/internal/reconcile/watch"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
+)
+
+// Limits on what davit_init declares.
+const (
+	maxControllers = 64
+	maxInitWatches = 1000
+	minResync      = time.Second
+)
+
+// Version is one version of a plugin: a module with its config and permissions.
+type Version struct {
+	Name, Digest string
+	Spec         manifest.Spec
+	// Config has the keys of the configFrom Secrets in it, and Secrets holds their values.
+	Config  json.RawMessage
+	Secrets []string
+	Guest   engine.Guest
+}
+
+// declaration is a checked abi.InitResponse.
+type declaration struct {
+	response    abi.InitResponse
+	controllers map[string]*controller
+	names       []string
+	specs       []*watch.Spec
+}
+
+type controller struct {
+	fields object.Fields
+	resync time.Duration
+	// metrics is set when the version is installed.
+	metrics *telemetry.Controller
+}
+
+// Describe runs davit_init with no cluster, and checks its response. It leaves the guest open.
+func Describe(ctx context.Context, in Version) (abi.InitResponse, error) {
+	log := telemetry.NewLog(slog.New(slog.DiscardHandler), in.Name, func() {})
+	d, err := declare(ctx, in, log, telemetry.NewRedactor(in.Config, in.Secrets))
+	return d.response, err
+}
+
+func declare(ctx context.Context, in Version, log *telemetry.Log, redactor *telemetry.Redactor) (declaration, error) {
+	request, err := json.Marshal(abi.InitRequest{ABI: abi.Version, Features: []string{abi.FeatureDirect}, Name: in.Name, Config: in.Config})
+	if err != nil {
+		return declaration{}, errors.New("spec.config is not JSON")
+	}
+	output, err := in.Guest.Init(ctx, request, func(ctx context.Context, message []byte) []byte {
+		call, err := decodeCall(message)
+		switch {
+		case err != nil:
+		case call.Log == nil:
+			err = kube.Errorf(abi.CodeDenied, "%s runs on every new instance and on standbys, so it may only log; do the rest in a reconcile", abi.ExportInit)
+		default:
+			err = log.Write(ctx, redactor, call.Log)
+		}
+		return encodeReply(abi.Reply{}, err)
+	})
+	var d declaration
+	if err == nil {
+		err = d.read(output)
+	}
+	if err != nil {
+		return d, fmt.Errorf("%s: %s", abi.ExportInit, redactor.Clean(err.Error(), maxFaultText))
+	}
+	return d, nil
+}
+
+func (d *declaration) read(output []byte) error {
+	// Another version's response may have any fields, so the version is looked at first.
+	if version := gjson.GetBytes(output, "abi"); gjson.ValidBytes(output) && version.Raw != fmt.Sprint(abi.Version) {
+		return fmt.Errorf(`the module speaks ABI version %.20s (field "abi" of its response), and this host speaks %d; build it with a matching SDK, or upgrade the host`,
+			cmp.Or(version.Raw, "(none)"), abi.Version)
+	}
+	if err := decodeStrict("the response", output, &d.response); err != nil {
+		return err
+	}
+	switch r := d.response; {
+	case r.Error != "":
+		return errors.New(r.Error)
+	case len(r.Controllers) == 0:
+		return errors.New("the plugin declares no controller; with the Go SDK, register them in init(), because main() does not run")
+	case len(r.Controllers) > maxControllers || len(r.Watches) > maxInitWatches:
+		return fmt.Errorf("a plugin may declare at most %d controllers and %d watches", maxControllers, maxInitWatches)
+	}
+	return cmp.Or(d.readControllers(), d.readWatches())
+}
+
+func (d *declaration) readControllers() error {
+	d.controllers = map[string]*controller{}
+	for _, c := range d.response.Controllers {
+		if err := watch.CheckName("controller", c.Name); err != nil {
+			return err
+		}
+		fields, err := object.ParseFields(c.Fields)
+		switch {
+		case err != nil:
+			return fmt.Errorf("controller %s: fields: %w", c.Name, err)
+		case d.controllers[c.Name] != nil:
+			return fmt.Errorf("two controllers are named %s; rename one", c.Name)
+		case c.ResyncMillis != 0 && millis(c.ResyncMillis) < minResync:
+			return fmt.Errorf("controller %s: resyncMillis must be at least %d", c.Name, minResync.Milliseconds())
+		}
+		d.controllers[c.Name], d.names = &controller{fields: fields, resync: millis(c.ResyncMillis)}, append(d.names, c.Name)
+	}
+	return nil
+}
+
+func (d *declaration) readWatches() error {
+	names := map[string]bool{}
+	for _, w := range d.response.Watches {
+		if names[w.Name] {
+			return fmt.Errorf("two watches are named %.80q; rename one", w.Name)
+		}
+		spec, err := d.spec(w)
+		if err != nil {
+			return err
+		}
+		names[w.Name], d.specs = true, append(d.specs, spec)
+	}
+	return nil
+}
+
+func (d *declaration) spec(w abi.Watch) (*watch.Spec, error) {
+	if d.controllers[w.Controller] == nil {
+		return nil, kube.Errorf(abi.CodeInvalid, "watch %.80q: its controller %.80q is none of %v", w.Name, w.Controller, d.names)
+	}
+	return watch.NewSpec(w)
+}
+
+// millis converts a plugin's number without overflow.
+func millis(n int64) time.Duration {
+	const century = 100 * 365 * 24 * 60 * 60 * 1000
+	return time.Duration(min(max(n, 0), century)) * time.Millisecond
+}

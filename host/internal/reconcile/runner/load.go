@@ -1,0 +1,159 @@
+package runner
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/observe/telemetry"
+)
+
+// plugin is what stays while versions and terms come and go.
+type plugin struct {
+	name   string
+	runner *Runner
+	log    *telemetry.Log
+	events *telemetry.Events
+	record record
+	// retiring counts the replaced versions that wait for their last reconciles.
+	retiring sync.WaitGroup
+
+	// Guarded by Runner.mu.
+	current, pending *version
+	retired          []*version
+	run              *run // nil outside a term
+	// drained is closed when the last run that was stopped has ended.
+	drained <-chan struct{}
+}
+
+func (r *Runner) newPlugin(name string) *plugin {
+	drained := make(chan struct{})
+	close(drained)
+	return &plugin{
+		name: name, runner: r, drained: drained,
+		log:    telemetry.NewLog(r.opts.Log, name, func() { r.metrics.Dropped(name, "log") }),
+		events: telemetry.NewEvents(r.client, name, func() { r.metrics.Dropped(name, "event") }),
+	}
+}
+
+// stop has the run end by itself, without waiting. The caller holds Runner.mu.
+func (p *plugin) stop() {
+	p.run.queue.Close()
+	close(p.run.stopping)
+	p.run, p.drained = nil, p.run.ended
+}
+
+// Load initialises a version and takes ownership of its guest. If no version runs, it installs this one at
+// once. Otherwise it waits until the required watches are synced, and swaps. If it fails, the running
+// version stays. Only one Load or Remove may be under way for a name.
+func (r *Runner) Load(ctx context.Context, in Version) error {
+	r.mu.Lock()
+	p, running := r.plugins[in.Name]
+	r.mu.Unlock()
+	if !running {
+		p = r.newPlugin(in.Name)
+	}
+	v, err := newVersion(ctx, p, in)
+	if err != nil {
+		if !running {
+			r.metrics.RemovePlugin(in.Name)
+		}
+		return err
+	}
+	if running {
+		r.setPending(p, v)
+		err := v.waitWarm(ctx)
+		if r.setPending(p, nil); err != nil {
+			v.close()
+			return err
+		}
+	}
+	r.install(p, v)
+	return nil
+}
+
+func (r *Runner) setPending(p *plugin, v *version) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p.pending = v
+}
+
+func (r *Runner) install(p *plugin, v *version) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name, c := range v.controllers {
+		c.metrics = r.metrics.Controller(p.name, name)
+	}
+	newest, ok := r.newest[p.name]
+	if !ok {
+		newest = v.spec
+	}
+	v.restrict(newest)
+	old := p.current
+	p.current, r.plugins[p.name] = v, p
+	p.record.newVersion(v)
+	if old == nil {
+		if r.term != nil {
+			p.run = startRun(p, r.term)
+		}
+		return
+	}
+	// Its own metrics may change their types and labels.
+	r.metrics.Custom.Remove(p.name)
+	for name := range old.controllers {
+		if v.controllers[name] == nil {
+			r.metrics.RemoveController(p.name, name)
+		}
+	}
+	old.restrict(newest)
+	if p.run != nil {
+		p.run.swap(v)
+	}
+	p.retired = append(p.retired, old)
+	drained := p.drained
+	p.retiring.Go(func() {
+		<-drained
+		old.reconciles.Wait()
+		r.mu.Lock()
+		p.retired = slices.DeleteFunc(p.retired, func(v *version) bool { return v == old })
+		r.mu.Unlock()
+		old.close()
+	})
+}
+
+// Restrict makes the running version do only what both its own manifest and a newer one allow, as the
+// newer one's account. It replaces the last call's restriction, and binds later versions too, so call it
+// before each Load.
+func (r *Runner) Restrict(name string, spec manifest.Spec) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.newest[name] = spec
+	if p := r.plugins[name]; p != nil {
+		for _, v := range append([]*version{p.current}, p.retired...) {
+			v.restrict(spec)
+		}
+	}
+}
+
+// Remove stops a plugin and waits for it. It deletes none of the plugin's objects.
+func (r *Runner) Remove(name string) {
+	r.mu.Lock()
+	delete(r.newest, name)
+	p := r.plugins[name]
+	if p == nil {
+		r.mu.Unlock()
+		return
+	}
+	delete(r.plugins, name)
+	if p.run != nil {
+		p.run.interrupt(errRemoved)
+		p.stop()
+	}
+	r.mu.Unlock()
+
+	<-p.drained
+	p.retiring.Wait()
+	p.current.close()
+	r.metrics.RemovePlugin(name)
+}

@@ -1,0 +1,54 @@
+package runner
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/leader"
+)
+
+// landing is how long a request whose outcome is unknown is taken to be able to land.
+const landing = 15 * time.Second
+
+// term is a leader's term with the runs that it owns.
+type term struct {
+	*leader.Term
+	runs sync.WaitGroup
+	// unknown is when a write last ended without a known outcome.
+	unknown atomic.Pointer[time.Time]
+}
+
+// note takes the result of a write or an http call.
+func (t *term) note(err error) {
+	if kube.Is(err, abi.CodeOutcomeUnknown) {
+		t.unknown.Store(new(time.Now()))
+	}
+}
+
+// Lead runs every plugin until the term stops, and returns when nothing of the term is left. It reports
+// whether every write has a known outcome, so that a successor may start at once.
+func (r *Runner) Lead(lt *leader.Term) (settled bool) {
+	t := &term{Term: lt}
+	// The last leader's writes may not have come through the watches yet.
+	r.hub.Refresh()
+	r.mu.Lock()
+	r.term = t
+	for _, p := range r.plugins {
+		p.run = startRun(p, t)
+	}
+	r.mu.Unlock()
+
+	<-t.Stopping()
+	r.mu.Lock()
+	r.term = nil
+	for _, p := range r.plugins {
+		p.stop()
+	}
+	r.mu.Unlock()
+	t.runs.Wait()
+	unknown := t.unknown.Load()
+	return unknown == nil || time.Since(*unknown) > landing
+}

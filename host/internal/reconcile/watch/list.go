@@ -1,0 +1,113 @@
+package watch
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/store"
+)
+
+// Paging is the part of a list that a plugin asks for.
+type Paging struct {
+	Limit    int64
+	Continue string
+	Live     bool
+	// MaxBytes bounds the objects that are held for a list from the API server.
+	MaxBytes int
+}
+
+// A token that continues a list says who cut the page: the host, after a name, or the API server.
+const (
+	afterName   = "name:"
+	serverToken = "server:"
+)
+
+// List returns the objects that match in order of name, and the token that continues the list, if any.
+func (rd Reader) List(ctx context.Context, res *kube.Resource, q store.Query, needBody bool, p Paging) ([]*object.Object, string, error) {
+	after, byName := strings.CutPrefix(p.Continue, afterName)
+	token, byServer := strings.CutPrefix(p.Continue, serverToken)
+	if p.Limit < 0 || p.Continue != "" && !byName && !byServer {
+		return nil, "", kube.Errorf(abi.CodeInvalid, "limit must not be negative, and continue must come from an earlier list")
+	}
+	var last object.Name
+	if byName {
+		last.Namespace, last.Name, _ = strings.Cut(after, "/")
+		token = ""
+	}
+	keep := func(o *object.Object) bool { return !byName || o.Name.Compare(last) > 0 }
+	if !p.Live && !byServer {
+		if items, ok := rd.candidates(res, q, needBody); ok {
+			items, next := cut(slices.DeleteFunc(q.Pick(items), func(o *object.Object) bool { return !keep(o) }), p.Limit)
+			return items, next, nil
+		}
+	}
+	scope := kube.Scope{As: rd.Table.Rights().As, Resource: res, Filter: q.Filter, MetadataOnly: !needBody && !q.NeedBody()}
+	size := int64(kube.PageSize)
+	if p.Limit > 0 && !byName {
+		size = min(p.Limit, 4*kube.PageSize)
+	}
+	var items []*object.Object
+	for share := rd.beginLive(res); ; {
+		page, err := rd.Table.hub.Client.Page(ctx, scope, size, token)
+		if err != nil {
+			return nil, "", err
+		}
+		found := slices.DeleteFunc(page.Items, func(o *object.Object) bool { return !keep(o) || !q.HasValue(o) })
+		share(found...)
+		items, token = append(items, found...), page.Continue
+		if p.Limit > 0 && !byName && token != "" {
+			items, _ = cut(items, 0)
+			return items, serverToken + token, nil
+		}
+		if byName && p.Limit > 0 {
+			// The server's order is not quite ours, so every page is needed, but only the first names in them.
+			items, _ = cut(items, min(p.Limit, math.MaxInt32)+1)
+		}
+		if err := fits(items, p.MaxBytes); err != nil {
+			return nil, "", err
+		}
+		if token == "" {
+			items, next := cut(items, p.Limit)
+			return items, next, nil
+		}
+	}
+}
+
+func fits(items []*object.Object, limit int) error {
+	size := 0
+	for _, o := range items {
+		size += o.Size()
+	}
+	if size > limit {
+		return kube.Errorf(abi.CodeTooLarge, "the list is larger than %d MiB; ask for fields, or for a page with limit", limit>>20)
+	}
+	return nil
+}
+
+func cut(items []*object.Object, limit int64) (page []*object.Object, next string) {
+	slices.SortFunc(items, func(a, b *object.Object) int { return a.Name.Compare(b.Name) })
+	if limit <= 0 || int64(len(items)) <= limit {
+		return items, ""
+	}
+	last := items[limit-1].Name
+	return items[:limit], afterName + last.Namespace + "/" + last.Name
+}
+
+func (rd Reader) candidates(res *kube.Resource, q store.Query, needBody bool) ([]*object.Object, bool) {
+	r := rd.Table.hub.resource(res)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for s := range r.set.Holding(object.Name{Namespace: q.Namespace, Name: q.Name}) {
+		if f := r.feedOf[s]; rd.usable(f, res, needBody) {
+			if items, sure := s.Candidates(q); sure && !rd.behind(f, q, items) {
+				return items, true
+			}
+		}
+	}
+	return nil, false
+}

@@ -1,0 +1,210 @@
+package watch
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/fieldpath"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+// Limits on one watch.
+const (
+	maxNamespaces = 1000
+	maxIndexes    = 16
+	maxSpecSize   = 96 << 10
+)
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,63}$`)
+
+// CheckName refuses a name that is unfit for a controller or an index.
+func CheckName(what, name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("the %s name %.80q must be 1 to 63 letters, digits, '-', '_' and '.'", what, name)
+	}
+	return nil
+}
+
+// CheckKey refuses a key that could not name an object.
+func CheckKey(k abi.Key) error {
+	if k.Kind != "" || k.APIVersion != "" {
+		if err := kube.CheckType(object.Type{APIVersion: k.APIVersion, Kind: k.Kind}); err != nil {
+			return err
+		}
+		if k.Name == "" {
+			return fmt.Errorf("the key of a %s needs a name", k.Kind)
+		}
+		return cmp.Or(kube.CheckSegment("namespace", k.Namespace), kube.CheckSegment("name", k.Name))
+	}
+	if len(k.Namespace)+len(k.Name) > 1024 {
+		return errors.New("a key is longer than 1024 bytes")
+	}
+	return nil
+}
+
+// Spec is a checked abi.Watch. It never changes.
+type Spec struct {
+	abi.Watch
+	// id is the same for specs that differ in name alone.
+	id      string
+	filter  object.Filter // without a namespace
+	changes []fieldpath.Path
+	indexes map[string]fieldpath.Path
+}
+
+// NewSpec checks a watch, whose Controller must be set.
+func NewSpec(w abi.Watch) (*Spec, error) {
+	s := &Spec{Watch: w}
+	s.Wake.Mode = cmp.Or(s.Wake.Mode, abi.WakeSelf)
+	s.Namespaces = slices.Compact(slices.Sorted(slices.Values(w.Namespaces)))
+	if err := cmp.Or(s.checkScope(), s.checkWake(), s.checkPaths()); err != nil {
+		return nil, kube.Errorf(abi.CodeInvalid, "watch %.80q: %v", w.Name, err)
+	}
+	anonymous := s.Watch
+	anonymous.Name = ""
+	id, _ := json.Marshal(anonymous)
+	if s.id = string(id); len(id) > maxSpecSize {
+		return nil, kube.Errorf(abi.CodeTooLarge, "watch %.80q is larger than %d KiB", w.Name, maxSpecSize>>10)
+	}
+	return s, nil
+}
+
+// Same reports whether two specs differ at most in name.
+func (s *Spec) Same(other *Spec) bool { return s.id == other.id }
+
+// Index returns the path of the watch's index of that name on that kind, if it has one.
+func (s *Spec) Index(kind object.Type, name string) (fieldpath.Path, bool) {
+	path, ok := s.indexes[name]
+	return path, ok && s.kind() == kind
+}
+
+func (s *Spec) kind() object.Type { return object.Type{APIVersion: s.APIVersion, Kind: s.Kind} }
+
+func (s *Spec) checkScope() (err error) {
+	if s.Name == "" || len(s.Name) > 512 {
+		return errors.New("it needs a name of at most 512 bytes")
+	}
+	if err := cmp.Or(kube.CheckType(s.kind()), kube.CheckSegment("objectName", s.ObjectName)); err != nil {
+		return err
+	}
+	if len(s.Namespaces) > maxNamespaces {
+		return fmt.Errorf("it names more than %d namespaces", maxNamespaces)
+	}
+	for _, ns := range s.Namespaces {
+		if len(validation.IsDNS1123Label(ns)) > 0 {
+			return fmt.Errorf("%.80q is not the name of a namespace; leave namespaces out to watch them all", ns)
+		}
+	}
+	if s.filter, err = object.NewFilter("", s.ObjectName, s.LabelSelector, s.FieldSelector); err != nil {
+		return err
+	}
+	return kube.CheckSegment("metadata.name", s.filter.Name)
+}
+
+func (s *Spec) checkWake() error {
+	w := s.Wake
+	// rest is w without the options that its mode takes.
+	rest := w
+	switch w.Mode {
+	case abi.WakeSelf, abi.WakeReaders, abi.WakeNone:
+	case abi.WakeOwner:
+		rest.APIVersion, rest.Kind, rest.AnyOwner = "", "", false
+	case abi.WakeLabel, abi.WakeAnnotation:
+		if w.From == "" {
+			return fmt.Errorf("wake.from must name the %s that holds the key", w.Mode)
+		}
+		rest.APIVersion, rest.Kind, rest.From, rest.Namespace = "", "", "", ""
+	case abi.WakeKey:
+		if w.Key == nil {
+			return errors.New("wake.key must be set")
+		}
+		if err := CheckKey(*w.Key); err != nil {
+			return fmt.Errorf("wake.key: %w", err)
+		}
+		rest.Key = nil
+	default:
+		return fmt.Errorf("wake.mode %.40q is none of self, owner, label, annotation, key, readers and none", w.Mode)
+	}
+	if rest != (abi.Wake{Mode: w.Mode}) {
+		return fmt.Errorf("wake has options that the mode %s does not take", w.Mode)
+	}
+	if w.Mode == abi.WakeOwner || w.Kind != "" || w.APIVersion != "" {
+		if err := kube.CheckType(object.Type{APIVersion: w.APIVersion, Kind: w.Kind}); err != nil {
+			return fmt.Errorf("wake: %w", err)
+		}
+	}
+	return kube.CheckSegment("wake.namespace", w.Namespace)
+}
+
+func (s *Spec) checkPaths() (err error) {
+	if s.changes, err = fieldpath.ParseAll(s.Changes); err != nil {
+		return fmt.Errorf("changes: %w", err)
+	}
+	if len(s.Indexes) > maxIndexes {
+		return fmt.Errorf("it has more than %d indexes", maxIndexes)
+	}
+	paths := slices.Clone(s.changes)
+	s.indexes = map[string]fieldpath.Path{}
+	for name, text := range s.Indexes {
+		if s.indexes[name], err = fieldpath.Parse(text); err != nil {
+			return fmt.Errorf("index %.80q: %w", name, err)
+		}
+		if err := CheckName("index", name); err != nil {
+			return err
+		}
+		paths = append(paths, s.indexes[name])
+	}
+	if i := slices.IndexFunc(paths, object.InBody); i >= 0 && s.MetadataOnly {
+		return fmt.Errorf("the path %s is outside metadata, which is all that a metadataOnly watch sees", paths[i])
+	}
+	return nil
+}
+
+// filters returns the scope of each store that the watch needs.
+func (s *Spec) filters() []object.Filter {
+	if len(s.Namespaces) == 0 {
+		return []object.Filter{s.filter}
+	}
+	all := make([]object.Filter, len(s.Namespaces))
+	for i, ns := range s.Namespaces {
+		all[i] = s.filter
+		all[i].Namespace = ns
+	}
+	return all
+}
+
+// storeIDs returns a name for each store that the watch needs, which is the same for every watch that shares it.
+func (s *Spec) storeIDs() []string {
+	var ids []string
+	for _, f := range s.filters() {
+		ids = append(ids, fmt.Sprintf("%s %s %q %q %q %t", s.APIVersion, s.Kind, f.Namespace, f.LabelSelector(), f.FieldSelector(), s.MetadataOnly))
+	}
+	return ids
+}
+
+func (s *Spec) holds(n object.Name) bool {
+	_, listed := slices.BinarySearch(s.Namespaces, n.Namespace)
+	return s.filter.Holds(n) && (listed || len(s.Namespaces) == 0)
+}
+
+func (s *Spec) changesID() string { return strings.Join(s.Changes, "\x00") }
+
+// target returns the kind of the keys that the watch wakes, if it is known beforehand.
+func (s *Spec) target() object.Type {
+	switch s.Wake.Mode {
+	case abi.WakeSelf:
+		return s.kind()
+	case abi.WakeKey:
+		return object.Type{APIVersion: s.Wake.Key.APIVersion, Kind: s.Wake.Key.Kind}
+	}
+	return object.Type{APIVersion: s.Wake.APIVersion, Kind: s.Wake.Kind}
+}

@@ -1,0 +1,155 @@
+package hosttest
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/controlplane"
+	"github.com/davit-run/davit/host/internal/observe/status"
+)
+
+// Host is a running host. It is stopped when the test ends.
+type Host struct {
+	*host.Host
+	Env   *Env
+	Proxy *controlplane.Proxy
+	// Dir is its plugin folder.
+	Dir string
+	// Stop shuts it down and waits. It may be called more than once.
+	Stop func()
+	log  lockedBuffer
+}
+
+// CacheDir is the compile cache that all tests share, since compiling is slow under the race detector.
+func CacheDir() string {
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		dir = os.TempDir()
+	}
+	return filepath.Join(dir, "davit", "test")
+}
+
+// Start runs a host behind a proxy of its own, with no plugins and no election unless change says otherwise.
+// Its Lease would be in the test's namespace.
+func (e *Env) Start(change ...func(*host.Config)) *Host {
+	t := e.T
+	t.Helper()
+	proxy, err := controlplane.NewProxy(e.Cluster.RESTConfig())
+	Must(t, err)
+	t.Cleanup(proxy.Close)
+	config := host.DefaultConfig()
+	config.PluginDir, config.CacheDir, config.AdminAddr, config.PluginResources = t.TempDir(), CacheDir(), "", false
+	config.LeaderElect, config.LeaseNamespace, config.ShutdownGrace = false, e.NS, time.Second
+	for _, f := range change {
+		f(&config)
+	}
+	h := &Host{Env: e, Proxy: proxy, Dir: config.PluginDir}
+	logger := slog.New(slog.NewTextHandler(&h.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	h.Host, err = host.New(config, host.WithRESTConfig(proxy.RESTConfig()), host.WithLogger(logger))
+	Must(t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- h.Run(ctx) }()
+	h.Stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-done; err != nil {
+			t.Errorf("the host ended with: %v", err)
+		}
+	})
+	t.Cleanup(func() {
+		if h.Stop(); t.Failed() {
+			text := h.Log()
+			t.Logf("the end of the host's log:\n%s", text[max(0, len(text)-6000):])
+		}
+	})
+	return h
+}
+
+// Idle waits until the host has done all that it has cause to. The stores of held resources are not waited for.
+func (h *Host) Idle(held ...string) {
+	h.Env.T.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	Must(h.Env.T, h.WaitIdle(ctx, held...))
+}
+
+// Log returns all that the host has logged, as text.
+func (h *Host) Log() string {
+	h.log.mu.Lock()
+	defer h.log.mu.Unlock()
+	return h.log.text.String()
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+// Page returns the body of an admin route.
+func (h *Host) Page(path string) string {
+	w := httptest.NewRecorder()
+	h.Handler().ServeHTTP(w, httptest.NewRequestWithContext(context.Background(), http.MethodGet, path, nil))
+	return w.Body.String()
+}
+
+// Metric sums the series of a name that have every label, each written as plugin="a".
+func (h *Host) Metric(name string, labels ...string) (sum float64) {
+	for line := range strings.Lines(h.Page("/metrics")) {
+		if (strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ")) &&
+			!slices.ContainsFunc(labels, func(l string) bool { return !strings.Contains(line, l) }) {
+			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
+			sum += value
+		}
+	}
+	return sum
+}
+
+// Plugin returns a plugin's status, which is empty if the host does not know it.
+func (h *Host) Plugin(name string) host.PluginStatus {
+	for _, p := range h.Status().Plugins {
+		if p.Name == name {
+			return p
+		}
+	}
+	return host.PluginStatus{}
+}
+
+// Stores returns the stores of a resource.
+func (h *Host) Stores(resource string) []status.Store {
+	return slices.DeleteFunc(h.Status().Stores, func(s status.Store) bool { return s.Resource != resource })
+}
+
+// Sent counts the requests to a resource that have any of the verbs.
+func (h *Host) Sent(resource string, verbs ...string) (n int) {
+	for _, r := range h.Proxy.Requests() {
+		if r.Resource == resource && slices.Contains(verbs, r.Verb) {
+			n++
+		}
+	}
+	return n
+}
+
+// WriteFile puts a file in the plugin folder in one step.
+func (h *Host) WriteFile(name string, data []byte) {
+	h.Env.T.Helper()
+	temp := filepath.Join(h.Dir, "."+name+".tmp")
+	Must(h.Env.T, os.WriteFile(temp, data, 0o600))
+	Must(h.Env.T, os.Rename(temp, filepath.Join(h.Dir, name)))
+}

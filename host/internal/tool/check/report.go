@@ -1,0 +1,63 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/load/document"
+)
+
+// Report describes a plugin that loads.
+type Report struct {
+	Name string `json:"name"`
+	// Source is the manifest's file.
+	Source string `json:"source"`
+	// Size and Digest are those of the module.
+	Size        int              `json:"size"`
+	Digest      string           `json:"digest"`
+	Controllers []abi.Controller `json:"controllers"`
+	// Watches are those of davit_init.
+	Watches []Watch `json:"watches"`
+}
+
+// Watch is a watch and the verdict on it.
+type Watch struct {
+	abi.Watch
+	// Problem, if set, says which permission is missing.
+	Problem string `json:"problem,omitempty"`
+}
+
+// String returns the report as tables.
+func (r Report) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "Plugin %s (%s)\nModule of %.2f MB, %s\n", r.Name, r.Source, float64(r.Size)/1e6, r.Digest)
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "\nCONTROLLER\tRESYNC\tFIELDS")
+	for _, c := range r.Controllers {
+		resync, fields := "never", "all"
+		if c.ResyncMillis > 0 {
+			resync = (time.Duration(c.ResyncMillis) * time.Millisecond).String()
+		}
+		if len(c.Fields) > 0 {
+			fields = strconv.Itoa(len(c.Fields)) + " paths"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\n", c.Name, resync, fields)
+	}
+	fmt.Fprintln(table, "\nWATCH\tCONTROLLER\tKIND\tSCOPE\tWAKES\tPERMITTED")
+	for _, w := range r.Watches {
+		scope := strings.Join(strings.Fields(strings.Join([]string{strings.Join(w.Namespaces, ","), w.ObjectName, w.LabelSelector, w.FieldSelector}, " ")), " ")
+		permitted := "yes"
+		if w.Problem != "" {
+			permitted = "NO"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", document.Printable(w.Name), w.Controller, document.Printable(w.APIVersion+" "+w.Kind),
+			document.Printable(cmp.Or(scope, "all")), cmp.Or(w.Wake.Mode, abi.WakeSelf), permitted)
+	}
+	_ = table.Flush() // a Builder cannot fail
+	return text.String()
+}

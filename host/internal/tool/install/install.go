@@ -1,0 +1,81 @@
+// Package install publishes plugins, and writes the Kubernetes objects that install a host or a plugin.
+package install
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"strings"
+	"text/template"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/davit-run/davit/host/internal/load/manifest"
+)
+
+// Options is host.ManifestOptions.
+type Options struct {
+	Plugin         string
+	Name           string
+	Namespace      string
+	Image          string
+	PluginSelector string
+	PullSecrets    []string
+}
+
+const (
+	defaultName      = "davit"
+	defaultNamespace = "davit-system"
+	defaultImage     = "davit:latest"
+)
+
+//go:embed host.yaml.tmpl
+var hostTemplate string
+
+// Manifests returns YAML documents, and notes for the person who applies them.
+func Manifests(ctx context.Context, o Options) (yaml string, notes []string, err error) {
+	o.Name, o.Namespace = cmp.Or(o.Name, defaultName), cmp.Or(o.Namespace, defaultNamespace)
+	for flag, name := range map[string]string{"--name": o.Name, "--namespace": o.Namespace} {
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			return "", nil, fmt.Errorf("%s: must be at most 63 lower-case letters, digits and '-'", flag)
+		}
+	}
+	switch _, err := labels.Parse(o.PluginSelector); {
+	case err != nil:
+		return "", nil, fmt.Errorf("--plugin-selector: must be a label selector such as shard=a: %w", err)
+	case o.Plugin != "" && o.PluginSelector != "":
+		return "", nil, errors.New("--plugin-selector applies to a host; to give a plugin to that host, label it in its manifest")
+	case o.Plugin == "" && len(o.PullSecrets) > 0:
+		return "", nil, errors.New("--pull-secret applies to a plugin; name its folder or image")
+	case o.Plugin != "":
+		return pluginManifests(ctx, o)
+	}
+	return hostManifests(o)
+}
+
+// hostManifests leaves out what a second host shares with the first, and any namespace but its own,
+// so that "kubectl delete" on the output takes nothing that belongs to others.
+func hostManifests(o Options) (yaml string, notes []string, err error) {
+	if o.Image == "" {
+		o.Image = defaultImage
+		notes = append(notes, "The Deployment uses the image "+defaultImage+". Build it from cmd/davit/Dockerfile, and name your copy with --image.")
+	}
+	first := o.Name == defaultName
+	data := struct {
+		Options
+		CRD          string
+		OwnNamespace bool
+	}{Options: o, OwnNamespace: first && o.Namespace == defaultNamespace}
+	if first {
+		data.CRD = manifest.CRD
+	}
+	if o.Namespace != defaultNamespace {
+		notes = append(notes, "The namespace "+o.Namespace+" must exist.")
+	}
+	var text strings.Builder
+	err = template.Must(template.New("").Parse(hostTemplate)).Execute(&text, data)
+	return text.String(), notes, err
+}

@@ -1,0 +1,64 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/davit-run/davit/host/internal/load/bundle"
+	"github.com/davit-run/davit/host/internal/load/document"
+	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/tool/check"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
+)
+
+// Push publishes the one plugin at path, if its module compiles. Its files are named so that pulling
+// them with any OCI client gives a plugin folder.
+func Push(ctx context.Context, path, image, cacheDir string) (pinned string, err error) {
+	ref, err := oci.ParseReference(image)
+	if err != nil {
+		return "", fmt.Errorf("the image %w", err)
+	}
+	if _, err := ref.Digest(); err == nil {
+		return "", errors.New("the image must end in a tag; its digest follows from the content")
+	}
+	bundles, err := bundle.FromPath(path)
+	if err != nil {
+		return "", err
+	}
+	if len(bundles) > 1 {
+		return "", fmt.Errorf("%s holds %d plugins, and an image holds one; name the folder or file of one", path, len(bundles))
+	}
+	b := bundles[0]
+	eng, err := engine.New(engine.Options{CacheDir: cacheDir, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return "", err
+	}
+	defer eng.Close()
+	wasm, module, err := check.Compile(ctx, eng, b.Plugin)
+	if err != nil {
+		return "", err
+	}
+	module.Close()
+
+	artifact := oci.Artifact{Name: b.Name, Module: wasm}
+	var plugin, crds document.Stream
+	b.Spec.Module = manifest.Module{Path: b.Name + ".wasm"}
+	plugin.Add(b.Plugin)
+	for _, crd := range b.CRDs {
+		crds.Add(crd)
+	}
+	if artifact.Manifest, err = plugin.YAML(); err != nil {
+		return "", err
+	}
+	if artifact.CRDs, err = crds.YAML(); err != nil {
+		return "", err
+	}
+	digest, err := oci.Push(ctx, image, artifact, oci.UserCredentials)
+	if err != nil {
+		return "", err
+	}
+	return image + "@" + digest, nil
+}

@@ -1,0 +1,112 @@
+package install
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/davit-run/davit/host/internal/load/document"
+	"github.com/davit-run/davit/host/internal/load/leftover"
+	"github.com/davit-run/davit/host/internal/load/manifest"
+)
+
+// grant is a set of rules for one account, by namespace. The empty namespace is the whole cluster.
+type grant struct {
+	name    string
+	labels  map[string]string
+	account manifest.Ref
+	rules   map[string][]rbacv1.PolicyRule
+}
+
+// grants returns the plugin's own rights, which go to its service account if it has one, and what the
+// host needs in order to load it.
+func grants(p manifest.Plugin, o Options) []grant {
+	newGrant := func(suffix string) grant {
+		return grant{
+			name:    o.Namespace + ":" + o.Name + ":plugin:" + p.Name + suffix,
+			labels:  map[string]string{"app.kubernetes.io/name": "davit", "app.kubernetes.io/instance": o.Name, "davit.dev/plugin": p.Name},
+			account: manifest.Ref{Namespace: o.Namespace, Name: o.Name},
+			rules:   map[string][]rbacv1.PolicyRule{},
+		}
+	}
+	own, loading := newGrant(""), newGrant(":load")
+	for _, rule := range p.Spec.Permissions {
+		own.add(rule)
+		// The host gets an object before and after a write, to check finalizers and settle conflicts, and
+		// when it leaves a watch, to tell whether it is gone.
+		own.add(implied(rule, "get", "patch", "update", "delete", "watch", createSubresource))
+		if len(leftover.Own(p.Spec.Finalizers)) > 0 { // and it looks for them after a removal
+			own.add(implied(rule, "list", "patch", "update"))
+		}
+	}
+	one := func(resource string, ref manifest.Ref, verbs ...string) {
+		loading.add(manifest.Rule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs, ResourceNames: []string{ref.Name}, Namespaces: []string{ref.Namespace}})
+	}
+	for _, from := range p.Spec.ConfigFrom {
+		one("secrets", from.SecretRef, "get", "list", "watch")
+	}
+	for _, ref := range p.Spec.Module.PullSecrets {
+		one("secrets", ref, "get")
+	}
+	if account := p.Spec.ServiceAccount; account != nil {
+		one("serviceaccounts", *account, "impersonate")
+		own.account = *account
+	}
+	return []grant{own, loading}
+}
+
+const createSubresource = "create a subresource"
+
+// implied returns a rule that allows read on the resources on which rule allows one of causes, unless
+// rule does so already.
+func implied(rule manifest.Rule, read string, causes ...string) manifest.Rule {
+	has := func(verbs ...string) bool {
+		return slices.ContainsFunc(rule.Verbs, func(verb string) bool { return verb == "*" || slices.Contains(verbs, verb) })
+	}
+	reads := rule
+	reads.Verbs, reads.Resources = []string{read}, nil
+	for _, resource := range rule.Resources {
+		base, _, sub := strings.Cut(resource, "/")
+		needed := has(causes...) || sub && has("create") && slices.Contains(causes, createSubresource)
+		granted := has(read) && slices.Contains(rule.Resources, base)
+		if needed && !granted && !slices.Contains(reads.Resources, base) {
+			reads.Resources = append(reads.Resources, base)
+		}
+	}
+	return reads
+}
+
+func (g grant) add(rule manifest.Rule) {
+	if len(rule.Resources) == 0 {
+		return
+	}
+	namespaces := rule.Namespaces
+	if len(namespaces) == 0 {
+		namespaces = []string{""}
+	}
+	for _, namespace := range namespaces {
+		g.rules[namespace] = append(g.rules[namespace], rbacv1.PolicyRule{
+			APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames, Verbs: rule.Verbs,
+		})
+	}
+}
+
+// writeTo uses the types Role and RoleBinding for the cluster's too, which have the same fields.
+func (g grant) writeTo(out *document.Stream) {
+	for _, namespace := range slices.Sorted(maps.Keys(g.rules)) {
+		kind, version := "Role", rbacv1.SchemeGroupVersion.String()
+		if namespace == "" {
+			kind = "ClusterRole"
+		}
+		meta := metav1.ObjectMeta{Name: g.name, Namespace: namespace, Labels: g.labels}
+		out.Add(rbacv1.Role{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}, ObjectMeta: meta, Rules: g.rules[namespace]})
+		out.Add(rbacv1.RoleBinding{
+			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind + "Binding"}, ObjectMeta: meta,
+			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: g.name},
+			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: g.account.Namespace, Name: g.account.Name}},
+		})
+	}
+}
