@@ -13,20 +13,15 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 
+	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/leader"
-	"github.com/davit-run/davit/host/internal/load/oci"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
-	"github.com/davit-run/davit/host/internal/observe/admin"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
@@ -35,7 +30,8 @@ import (
 type Host struct {
 	config     Config
 	log        *slog.Logger
-	native     map[string]Guest
+	native     map[string]engine.Guest
+	client     *kube.Client
 	contact    *contact
 	engine     *engine.Engine
 	runner     *runner.Runner
@@ -57,7 +53,7 @@ func New(config Config, opts ...Option) (*Host, error) {
 			return nil, fmt.Errorf("opening the plugin folder: %w; create it, or correct --plugin-dir", err)
 		}
 	}
-	o := options{log: config.NewLogger(os.Stderr), native: map[string]Guest{}}
+	o := options{log: config.NewLogger(os.Stderr), native: map[string]engine.Guest{}}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -81,43 +77,6 @@ func New(config Config, opts ...Option) (*Host, error) {
 		return nil, err
 	}
 	return h, nil
-}
-
-func (h *Host) assemble(cluster *rest.Config) (err error) {
-	c := h.config
-	metrics := prometheus.NewRegistry()
-	if h.contact, err = newContact(cluster); err != nil {
-		return err
-	}
-	if h.elector, err = leader.New(leader.Options{
-		REST: cluster, Elect: c.LeaderElect, Namespace: c.LeaseNamespace, Name: c.LeaseName, Duration: c.LeaseDuration,
-		Log: h.log, Metrics: metrics,
-	}); err != nil {
-		return err
-	}
-	if h.engine, err = engine.New(engine.Options{CacheDir: c.CacheDir, IdleTimeout: c.IdleTimeout, Log: h.log}); err != nil {
-		return err
-	}
-	if h.runner, err = runner.New(runner.Options{
-		REST: cluster, Log: h.log, Metrics: metrics,
-		MaxStores: c.MaxStores, WatchTimeout: c.WatchTimeout, StreamingLists: c.StreamingLists, ShutdownGrace: c.ShutdownGrace,
-	}); err != nil {
-		return err
-	}
-	var images *oci.Cache
-	if c.CacheDir != "" {
-		images = &oci.Cache{Dir: filepath.Join(c.CacheDir, "images"), MaxBytes: int64(c.ImageCacheMiB) << 20, Log: h.log}
-	}
-	selector, _ := labels.Parse(c.PluginSelector) // it has been validated
-	if h.supervisor, err = supervisor.New(supervisor.Options{
-		REST: cluster, Log: h.log, Engine: h.engine, Runner: h.runner, Images: images, Connected: h.contact.made,
-		Folder: c.PluginDir, Resources: c.PluginResources, Selector: selector, Native: h.native,
-	}); err != nil {
-		return err
-	}
-	metrics.MustRegister(h.supervisor, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Metrics: metrics, Pprof: c.Pprof})
-	return nil
 }
 
 // Run runs the host until ctx ends, and returns nil once its work has stopped and the lease is released.
@@ -187,6 +146,9 @@ func (h *Host) serveAdmin(ctx context.Context) (stop func(), err error) {
 func (h *Host) close() {
 	if h.runner != nil {
 		h.runner.Close()
+	}
+	if h.client != nil {
+		h.client.Close()
 	}
 	if h.engine != nil {
 		h.engine.Close()

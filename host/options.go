@@ -8,20 +8,13 @@ import (
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
-// Guest is the code of a plugin: it takes and returns the JSON messages of package abi, and is safe for
-// concurrent use. An error from Reconcile counts as a trap.
-type Guest = engine.Guest
-
-// Call serves a guest's davit_call: it takes an abi.Call and returns an abi.Reply, both as JSON.
-type Call = engine.Call
-
 // Option changes how New builds a Host.
 type Option func(*options)
 
 type options struct {
 	rest   *rest.Config
 	log    *slog.Logger
-	native map[string]Guest
+	native map[string]engine.Guest
 }
 
 // WithRESTConfig connects with config, in place of Config.Kubeconfig. The Lease's namespace then
@@ -35,5 +28,5 @@ func WithLogger(log *slog.Logger) Option { return func(o *options) { o.log = log
 // for debuggers and coverage: the manifest's permissions apply, but there is no sandbox. Init is called
 // for each version of the plugin, and Close when Run returns.
 func WithNative(plugin string, guest Guest) Option {
-	return func(o *options) { o.native[plugin] = guest }
+	return func(o *options) { o.native[plugin] = nativeGuest{guest} }
 }

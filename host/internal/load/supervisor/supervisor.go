@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/load/oci"
 	"github.com/davit-run/davit/host/internal/load/source"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
@@ -25,6 +26,7 @@ import (
 // Options configures a Supervisor.
 type Options struct {
 	REST   *rest.Config
+	Client *kube.Client
 	Log    *slog.Logger
 	Engine *engine.Engine
 	Runner *runner.Runner

@@ -64,7 +64,7 @@ func declare(ctx context.Context, in Version, log *telemetry.Log, redactor *tele
 	if err != nil {
 		return declaration{}, errors.New("spec.config is not JSON")
 	}
-	output, err := in.Guest.Init(ctx, request, func(ctx context.Context, message []byte) []byte {
+	output, err := in.Guest.Invoke(ctx, abi.ExportInit, request, func(ctx context.Context, message []byte) []byte {
 		call, err := decodeCall(message)
 		switch {
 		case err != nil:

@@ -100,7 +100,7 @@ func (p *pass) reconcile(w *queue.Work) (result abi.Result, faulted bool) {
 	if *buffer = appendRequest((*buffer)[:0], w, p.subject, p.controller.fields); len(*buffer) > abi.MaxHostMessage {
 		return abi.Result{Outcome: abi.OutcomeTerminal, Message: fmt.Sprintf("the object is larger than %d MiB; give the controller fields", abi.MaxHostMessage>>20)}, false
 	}
-	output, err := p.version.guest.Reconcile(ctx, *buffer, p.call)
+	output, err := p.version.guest.Invoke(ctx, abi.ExportReconcile, *buffer, p.call)
 	if err == nil {
 		result, err = decodeResult(output)
 	}

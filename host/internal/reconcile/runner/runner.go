@@ -13,9 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/client-go/rest"
-
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/call/writer"
 	"github.com/davit-run/davit/host/internal/load/manifest"
@@ -25,9 +22,9 @@ import (
 
 // Options configures a Runner.
 type Options struct {
-	REST    *rest.Config
+	Client  *kube.Client
 	Log     *slog.Logger
-	Metrics prometheus.Registerer
+	Metrics *telemetry.Metrics
 	// MaxStores is the most stores that one plugin may use.
 	MaxStores int
 	// WatchTimeout is how long one watch request lasts.
@@ -56,13 +53,7 @@ type Runner struct {
 // New returns a runner with no plugins, without doing any I/O.
 func New(o Options) (*Runner, error) {
 	r := &Runner{opts: o, plugins: map[string]*plugin{}, newest: map[string]manifest.Spec{}}
-	var err error
-	if r.metrics, err = telemetry.NewMetrics(o.Metrics, r.gauges); err != nil {
-		return nil, err
-	}
-	if r.client, err = kube.New(o.REST, r.metrics.Request); err != nil {
-		return nil, err
-	}
+	r.client, r.metrics = o.Client, o.Metrics
 	r.hub = watch.NewHub(watch.Options{Client: r.client, Log: o.Log, Timeout: o.WatchTimeout, Streaming: o.StreamingLists, Listed: r.metrics.Listed})
 	r.writer = writer.New(r.hub)
 	return r, nil
@@ -74,7 +65,6 @@ func (r *Runner) Close() {
 		r.Remove(name)
 	}
 	r.hub.Close()
-	r.client.Close()
 }
 
 func (r *Runner) names() (names []string) {

@@ -108,7 +108,8 @@ func (r *Runner) History(kind, namespace, name string) (entries []status.Reconci
 	return entries
 }
 
-func (r *Runner) gauges() telemetry.Gauges {
+// Gauges returns what a scrape reports.
+func (r *Runner) Gauges() telemetry.Gauges {
 	g := telemetry.Gauges{Plugins: map[string]status.Running{}, Stores: r.Stores()}
 	for _, name := range r.names() {
 		if p, ok := r.Plugin(name); ok {

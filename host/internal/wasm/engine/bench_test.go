@@ -23,7 +23,7 @@ func BenchmarkCall(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if result, err := m.Reconcile(b.Context(), request, echo); err != nil || len(result) != len(request) {
+				if result, err := m.Invoke(b.Context(), abi.ExportReconcile, request, echo); err != nil || len(result) != len(request) {
 					b.Fatal(len(result), err)
 				}
 			}
@@ -83,7 +83,7 @@ func keepBusy(b *testing.B, m *Module) {
 		return []byte(`{"object":` + object + `}`)
 	}
 	for range 200 {
-		if result, err := m.Reconcile(b.Context(), request, host); err != nil || !bytes.Contains(result, []byte(`"done"`)) {
+		if result, err := m.Invoke(b.Context(), abi.ExportReconcile, request, host); err != nil || !bytes.Contains(result, []byte(`"done"`)) {
 			b.Errorf("%s, %v", result, err)
 			return
 		}

@@ -26,12 +26,12 @@ func TestMessagesCrossOnBothRoutesWithinTheirLimits(t *testing.T) {
 				t.Errorf("an oversized call got %.100s", got)
 			}
 			replyOf := func(n int) Call { return func(context.Context, []byte) []byte { return make([]byte, n) } }
-			if got, err := m.Reconcile(t.Context(), []byte("x"), replyOf(abi.MaxHostMessage+1)); !strings.Contains(string(got), `"TooLarge"`) {
+			if got, err := m.Invoke(t.Context(), abi.ExportReconcile, []byte("x"), replyOf(abi.MaxHostMessage+1)); !strings.Contains(string(got), `"TooLarge"`) {
 				t.Errorf("an oversized reply became %.100s, %v", got, err)
 			}
-			_, err := m.Reconcile(t.Context(), make([]byte, abi.MaxHostMessage+1), echo)
+			_, err := m.Invoke(t.Context(), abi.ExportReconcile, make([]byte, abi.MaxHostMessage+1), echo)
 			wantCause(t, err, "narrow it with fields")
-			_, err = m.Reconcile(t.Context(), []byte("x"), replyOf(abi.MaxGuestMessage+1))
+			_, err = m.Invoke(t.Context(), abi.ExportReconcile, []byte("x"), replyOf(abi.MaxGuestMessage+1))
 			wantCause(t, err, "its output has 4194305 bytes")
 		})
 	}
@@ -81,7 +81,7 @@ func TestAFaultNamesItsCauseAndCostsTheInstance(t *testing.T) {
 			limits := testLimits
 			limits.Timeout = cmp.Or(c.timeout, limits.Timeout)
 			m := start(t, e, c.module.Bytes(), limits)
-			_, err := m.Reconcile(t.Context(), []byte(`{"Url":"http://127.0.0.1:1/"}`), echo)
+			_, err := m.Invoke(t.Context(), abi.ExportReconcile, []byte(`{"Url":"http://127.0.0.1:1/"}`), echo)
 			wantCause(t, err, c.want)
 			if s := m.Stats(); s.Instances != 0 || s.MemoryBytes != 0 {
 				t.Errorf("left behind: %+v", s)
@@ -92,7 +92,7 @@ func TestAFaultNamesItsCauseAndCostsTheInstance(t *testing.T) {
 
 func TestARequestThatExtismCannotHoldIsAMemoryFault(t *testing.T) {
 	m := start(t, newEngine(t, Options{}), relays()["extism"].Bytes(), Limits{Memory: 8 << 20, Timeout: time.Minute, Instances: 1})
-	_, err := m.Reconcile(t.Context(), make([]byte, 3<<20), echo)
+	_, err := m.Invoke(t.Context(), abi.ExportReconcile, make([]byte, 3<<20), echo)
 	wantCause(t, err, "memory limit of 8Mi")
 	if got := reconcile(t, m, "small"); got != "small" {
 		t.Errorf("the next call got %q", got)
@@ -110,7 +110,7 @@ func TestAnEndlessStartFunctionMeetsTheDeadline(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, err = m.Init(t.Context(), nil, echo)
+		_, err = m.Invoke(t.Context(), abi.ExportInit, nil, echo)
 		wantCause(t, err, "davit_init was stopped at its deadline")
 	}
 }
@@ -120,7 +120,7 @@ func TestCancellingAndClosingStopARunningGuest(t *testing.T) {
 	spin := func(ctx context.Context) <-chan error {
 		running, ended := make(chan struct{}), make(chan error, 1)
 		go func() {
-			_, err := m.Reconcile(ctx, nil, func(context.Context, []byte) []byte { close(running); return nil })
+			_, err := m.Invoke(ctx, abi.ExportReconcile, nil, func(context.Context, []byte) []byte { close(running); return nil })
 			ended <- err
 		}()
 		<-running
@@ -137,7 +137,7 @@ func TestCancellingAndClosingStopARunningGuest(t *testing.T) {
 	if err := <-ended; !errors.Is(err, errClosed) {
 		t.Errorf("after closing: %v", err)
 	}
-	if _, err := m.Reconcile(t.Context(), nil, echo); !errors.Is(err, errClosed) || m.Stats().Loaded {
+	if _, err := m.Invoke(t.Context(), abi.ExportReconcile, nil, echo); !errors.Is(err, errClosed) || m.Stats().Loaded {
 		t.Errorf("a closed module gave %v and %+v", err, m.Stats())
 	}
 }
@@ -146,9 +146,9 @@ func TestAnInstanceWithAnotherInitAnswerIsAFault(t *testing.T) {
 	wasm := direct(w.Unreachable, w.Import{Module: wasiModule, Name: "random_get", Params: w.I32 + w.I32, Results: w.I32})
 	wasm.Functions[0].Body = w.Const32(0) + w.Const32(16) + w.Call(fExtra) + w.Const64(0) + w.Const64(16) + w.Call(fReturn)
 	m := start(t, newEngine(t, Options{}), wasm.Bytes(), testLimits)
-	_, err := m.Reconcile(t.Context(), nil, echo)
+	_, err := m.Invoke(t.Context(), abi.ExportReconcile, nil, echo)
 	wantCause(t, err, "unreachable")
-	_, err = m.Reconcile(t.Context(), nil, echo)
+	_, err = m.Invoke(t.Context(), abi.ExportReconcile, nil, echo)
 	wantCause(t, err, "another answer on a new instance")
 }
 
@@ -156,7 +156,7 @@ func TestLinesLoggedThroughAPDKReachTheHost(t *testing.T) {
 	wasm := stock(w.Call(fInputOffset)+w.Call(fStockExtra), w.Import{Module: extismModule, Name: "log_warn", Params: w.I64})
 	m := start(t, newEngine(t, Options{}), wasm.Bytes(), testLimits)
 	var got string
-	_, err := m.Reconcile(t.Context(), []byte("careful"), func(_ context.Context, request []byte) []byte { got += string(request); return nil })
+	_, err := m.Invoke(t.Context(), abi.ExportReconcile, []byte("careful"), func(_ context.Context, request []byte) []byte { got += string(request); return nil })
 	if want := `{"log":{"level":"warn","message":"careful"}}`; err != nil || got != want {
 		t.Errorf("got %s, %v; want %s", got, err, want)
 	}

@@ -27,11 +27,9 @@ type Call func(ctx context.Context, request []byte) (reply []byte)
 // An error means that the guest faulted. Its first line names the cause, and further lines hold what
 // the guest printed, such as the stack of a panic.
 type Guest interface {
-	// Init runs davit_init. It is called once, before Reconcile. A Module repeats it, with the same
-	// request and call, on each new instance.
-	Init(ctx context.Context, request []byte, call Call) ([]byte, error)
-	// Reconcile runs davit_reconcile.
-	Reconcile(ctx context.Context, request []byte, call Call) ([]byte, error)
+	// Invoke runs an export. davit_init is invoked once, before any other. A Module repeats it, with the
+	// same input and call, on each new instance.
+	Invoke(ctx context.Context, export string, input []byte, call Call) ([]byte, error)
 	// Close frees the guest's resources.
 	Close()
 }

@@ -33,7 +33,7 @@ func TestAGoGuest(t *testing.T) {
 				ctx, cancel = context.WithTimeout(ctx, 300*time.Millisecond)
 				defer cancel()
 			}
-			_, err := m.Reconcile(ctx, []byte(request), echo)
+			_, err := m.Invoke(ctx, abi.ExportReconcile, []byte(request), echo)
 			wantCause(t, err, want)
 			if request == "panic" && !strings.Contains(err.Error(), "main.explode") || len(err.Error()) > 3*maxOutput {
 				t.Errorf("the fault has no stack, or no bound: %v", err)
@@ -71,7 +71,7 @@ func TestAGoGuest(t *testing.T) {
 
 	t.Run("prints to the log", func(t *testing.T) {
 		var lines []string
-		_, err := m.Reconcile(t.Context(), []byte("print"), func(_ context.Context, request []byte) []byte {
+		_, err := m.Invoke(t.Context(), abi.ExportReconcile, []byte("print"), func(_ context.Context, request []byte) []byte {
 			var call abi.Call
 			if err := json.Unmarshal(request, &call); err != nil {
 				t.Error(err)

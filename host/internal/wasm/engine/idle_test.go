@@ -13,6 +13,8 @@ import (
 	"weak"
 
 	"go.uber.org/goleak"
+
+	"github.com/davit-run/davit/abi"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -68,7 +70,7 @@ func TestCallsSurviveConstantUnloading(t *testing.T) {
 	for i := range 6 {
 		callers.Go(func() {
 			for range 20 {
-				if got, err := m.Reconcile(t.Context(), []byte(strconv.Itoa(i)), echo); err != nil || string(got) != strconv.Itoa(i) {
+				if got, err := m.Invoke(t.Context(), abi.ExportReconcile, []byte(strconv.Itoa(i)), echo); err != nil || string(got) != strconv.Itoa(i) {
 					t.Errorf("caller %d got %q, %v", i, got, err)
 				}
 				m.shed(time.Now().Add(time.Hour), false)

@@ -88,33 +88,33 @@ func newModule(ctx context.Context, e *Engine, name string, wasm []byte, limits 
 	return m, nil
 }
 
-// Init runs davit_init on a new instance, and keeps request and call for those that follow.
-func (m *Module) Init(ctx context.Context, request []byte, call Call) (answer []byte, err error) {
+// Invoke runs an export on an idle instance, or on a new one if there is room for it. The deadline starts
+// once the instance is ready. An instance that faults is dropped.
+func (m *Module) Invoke(ctx context.Context, export string, input []byte, call Call) (output []byte, err error) {
 	err = m.use(ctx, func(ctx context.Context, in *instance) error {
-		if in.started {
-			return errors.New("davit_init has already run")
-		}
-		if answer, err = in.invoke(ctx, abi.ExportInit, request, call); err != nil {
-			return err
-		}
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.setup = &setup{request: bytes.Clone(request), call: call, answer: sha256.Sum256(answer)}
-		return nil
-	})
-	return answer, err
-}
-
-// Reconcile runs davit_reconcile on an idle instance, or on a new one if there is room for it. The
-// deadline starts once the instance is ready. An instance that faults is dropped.
-func (m *Module) Reconcile(ctx context.Context, request []byte, call Call) (result []byte, err error) {
-	err = m.use(ctx, func(ctx context.Context, in *instance) error {
-		if err = m.initialise(ctx, in); err == nil {
-			result, err = in.invoke(ctx, abi.ExportReconcile, request, call)
+		if export == abi.ExportInit {
+			output, err = m.firstInit(ctx, in, input, call)
+		} else if err = m.initialise(ctx, in); err == nil {
+			output, err = in.invoke(ctx, export, input, call)
 		}
 		return err
 	})
-	return result, err
+	return output, err
+}
+
+// firstInit runs davit_init, and keeps request and call for the instances that follow.
+func (m *Module) firstInit(ctx context.Context, in *instance, request []byte, call Call) ([]byte, error) {
+	if in.started {
+		return nil, errors.New("davit_init has already run")
+	}
+	answer, err := in.invoke(ctx, abi.ExportInit, request, call)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.setup = &setup{request: bytes.Clone(request), call: call, answer: sha256.Sum256(answer)}
+	return answer, nil
 }
 
 // initialise repeats the first davit_init on an instance that has not run yet.

@@ -84,7 +84,7 @@ func start(tb testing.TB, e *Engine, wasm []byte, limits Limits) *Module {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	if _, err := m.Init(tb.Context(), []byte(`{"abi":1,"name":"sample","features":["direct"]}`), echo); err != nil {
+	if _, err := m.Invoke(tb.Context(), abi.ExportInit, []byte(`{"abi":1,"name":"sample","features":["direct"]}`), echo); err != nil {
 		tb.Fatal(err)
 	}
 	return m
@@ -92,7 +92,7 @@ func start(tb testing.TB, e *Engine, wasm []byte, limits Limits) *Module {
 
 func reconcile(tb testing.TB, m *Module, request string) string {
 	tb.Helper()
-	result, err := m.Reconcile(tb.Context(), []byte(request), echo)
+	result, err := m.Invoke(tb.Context(), abi.ExportReconcile, []byte(request), echo)
 	if err != nil {
 		tb.Fatal(err)
 	}

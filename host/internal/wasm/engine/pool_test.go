@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/davit-run/davit/abi"
 )
 
 func TestThePoolGrowsOnDemandUpToItsLimit(t *testing.T) {
@@ -20,7 +22,7 @@ func TestThePoolGrowsOnDemandUpToItsLimit(t *testing.T) {
 	release := occupy(t, m, testLimits.Instances)
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	_, err := m.Reconcile(ctx, nil, echo)
+	_, err := m.Invoke(ctx, abi.ExportReconcile, nil, echo)
 	wantCause(t, err, "waiting for an instance")
 	release()
 	if n := m.Stats().Instances; n != testLimits.Instances {
@@ -35,7 +37,7 @@ func occupy(t *testing.T, m *Module, n int) (release func()) {
 	inside.Add(n)
 	for range n {
 		calls.Go(func() {
-			if _, err := m.Reconcile(t.Context(), []byte("x"), func(context.Context, []byte) []byte { inside.Done(); <-gate; return nil }); err != nil {
+			if _, err := m.Invoke(t.Context(), abi.ExportReconcile, []byte("x"), func(context.Context, []byte) []byte { inside.Done(); <-gate; return nil }); err != nil {
 				t.Error(err)
 			}
 		})
@@ -64,7 +66,7 @@ func TestWithNoCoreToSpareACallWaitsForABusyInstance(t *testing.T) {
 	var caller sync.WaitGroup
 	ask := func(ctx context.Context, want error) {
 		caller.Go(func() {
-			if _, err := m.Reconcile(ctx, nil, echo); !errors.Is(err, want) {
+			if _, err := m.Invoke(ctx, abi.ExportReconcile, nil, echo); !errors.Is(err, want) {
 				t.Errorf("got %v, want %v", err, want)
 			}
 		})

@@ -1,0 +1,64 @@
+package host
+
+import (
+	"path/filepath"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/leader"
+	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/load/supervisor"
+	"github.com/davit-run/davit/host/internal/observe/admin"
+	"github.com/davit-run/davit/host/internal/observe/telemetry"
+	"github.com/davit-run/davit/host/internal/reconcile/runner"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
+)
+
+// assemble builds the parts of the host and wires them together.
+func (h *Host) assemble(cluster *rest.Config) (err error) {
+	c := h.config
+	metrics := prometheus.NewRegistry()
+	series, err := telemetry.NewMetrics(metrics, func() telemetry.Gauges { return h.runner.Gauges() })
+	if err != nil {
+		return err
+	}
+	if h.client, err = kube.New(cluster, series.Request); err != nil {
+		return err
+	}
+	if h.contact, err = newContact(cluster); err != nil {
+		return err
+	}
+	if h.elector, err = leader.New(leader.Options{
+		REST: cluster, Elect: c.LeaderElect, Namespace: c.LeaseNamespace, Name: c.LeaseName, Duration: c.LeaseDuration,
+		Log: h.log, Metrics: metrics,
+	}); err != nil {
+		return err
+	}
+	if h.engine, err = engine.New(engine.Options{CacheDir: c.CacheDir, IdleTimeout: c.IdleTimeout, Log: h.log}); err != nil {
+		return err
+	}
+	if h.runner, err = runner.New(runner.Options{
+		Client: h.client, Log: h.log, Metrics: series,
+		MaxStores: c.MaxStores, WatchTimeout: c.WatchTimeout, StreamingLists: c.StreamingLists, ShutdownGrace: c.ShutdownGrace,
+	}); err != nil {
+		return err
+	}
+	var images *oci.Cache
+	if c.CacheDir != "" {
+		images = &oci.Cache{Dir: filepath.Join(c.CacheDir, "images"), MaxBytes: int64(c.ImageCacheMiB) << 20, Log: h.log}
+	}
+	selector, _ := labels.Parse(c.PluginSelector) // it has been validated
+	if h.supervisor, err = supervisor.New(supervisor.Options{
+		REST: cluster, Client: h.client, Log: h.log, Engine: h.engine, Runner: h.runner, Images: images, Connected: h.contact.made,
+		Folder: c.PluginDir, Resources: c.PluginResources, Selector: selector, Native: h.native,
+	}); err != nil {
+		return err
+	}
+	metrics.MustRegister(h.supervisor, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Metrics: metrics, Pprof: c.Pprof})
+	return nil
+}

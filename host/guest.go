@@ -1,0 +1,32 @@
+package host
+
+import (
+	"context"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
+)
+
+// Guest is the code of a plugin: it takes and returns the JSON messages of package abi, and is safe for
+// concurrent use. An error counts as a trap.
+type Guest interface {
+	// Init runs davit_init, before any other method.
+	Init(ctx context.Context, request []byte, call Call) ([]byte, error)
+	// Reconcile runs davit_reconcile.
+	Reconcile(ctx context.Context, request []byte, call Call) ([]byte, error)
+	// Close frees the guest's resources.
+	Close()
+}
+
+// Call serves a guest's davit_call: it takes an abi.Call and returns an abi.Reply, both as JSON.
+type Call = engine.Call
+
+// nativeGuest is a Guest as the host invokes it.
+type nativeGuest struct{ Guest }
+
+func (g nativeGuest) Invoke(ctx context.Context, export string, input []byte, call Call) ([]byte, error) {
+	if export == abi.ExportInit {
+		return g.Init(ctx, input, call)
+	}
+	return g.Reconcile(ctx, input, call)
+}
