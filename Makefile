@@ -28,17 +28,15 @@ plugins: $(PLUGINS)
 $(PLUGINS): out = bin/plugins/$(@F)
 $(PLUGINS):
 	@echo "Building $(out)"
-	@$(WASM) go build -buildvcs=false -buildmode=c-shared -ldflags '-s -w' -o $(out)/.partial ./$@
+	@$(WASM) go build -trimpath -buildvcs=false -buildmode=c-shared -ldflags '-s -w' -o $(out)/.partial ./$@
 	@mv $(out)/.partial $(out)/$(@F).wasm
 	@rm -rf $(out)/crds
 	@cp -R $@/plugin.yaml $(wildcard $@/crds) $(out)/
 
-# With the race detector in it, wazero's compiler takes several times as long for a module. Its engine stays instrumented.
-COMPILER := $(addprefix github.com/tetratelabs/wazero/internal/engine/wazevo/,frontend ssa backend/... wazevoapi)
-TESTED    = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(PACKAGES))
+TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(PACKAGES))
 
 test: ## Run every test, with the race detector, on a real control plane
-	@go test -race $(COMPILER:%=-gcflags=%=-race=false) -vet=off -timeout 20m $(TEST_FLAGS) $(TESTED)
+	@go test -race -count=1 -vet=off -timeout 20m $(TESTED)
 
 test-examples: ## Run as Wasm the examples that "make test" does not; needs Node.js
 	cd examples/tally && npm ci --ignore-scripts --no-audit --no-fund && npm run build

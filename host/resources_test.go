@@ -23,7 +23,7 @@ const pluginsPath = "/apis/davit.dev/v1alpha1/plugins/"
 
 func (e env) installPluginCRD() {
 	e.Helper()
-	e.must(controlplane.InstallCRDs(e.Context(), plane.RESTConfig(), "internal/manifest/crd.yaml"))
+	e.must(controlplane.InstallCRDs(e.Context(), plane.RESTConfig(), "internal/load/manifest/crd.yaml"))
 }
 
 func newRegistry() http.Handler { return registry.New(registry.Logger(log.New(io.Discard, "", 0))) }

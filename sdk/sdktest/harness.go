@@ -71,7 +71,7 @@ func (h *Harness) install() {
 	manifest, err := readManifest(h.settings.dir)
 	h.check(err, "read the manifest")
 	if !h.settings.native {
-		wasm, err := module(h.settings.dir, manifest)
+		wasm, err := module(h.t, h.settings.dir, manifest)
 		h.check(err, "get the module")
 		h.check(os.WriteFile(filepath.Join(h.folder, "plugin.wasm"), wasm, 0o600), "copy the module")
 	} else if h.debugging() {
@@ -124,7 +124,8 @@ func (h *Harness) SetConfig(yaml string) {
 
 func (h *Harness) reload() {
 	h.t.Helper()
-	if h.writeManifest(); h.host != nil {
+	h.writeManifest()
+	if h.host != nil {
 		h.idleWithin(loadPatience)
 	}
 }

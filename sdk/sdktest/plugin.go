@@ -11,7 +11,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"sync/atomic"
+	"testing"
 
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
@@ -68,21 +70,37 @@ func readManifest(dir string) ([]byte, error) {
 }
 
 // module returns the Wasm of the plugin in dir, building it once for all tests.
-func module(dir string, manifest []byte) ([]byte, error) {
+func module(t testing.TB, dir string, manifest []byte) ([]byte, error) {
 	if sources, _ := filepath.Glob(filepath.Join(dir, "*.go")); !hasPlugin(sources) {
 		return os.ReadFile(filepath.Join(dir, rawjson.String(rawjson.Get(manifest, "spec", "module", "path"))))
 	}
 	if shared.modules[dir] == "" {
 		file := filepath.Join(shared.dir, unique("module")+".wasm")
-		// Without the version stamp, a commit does not cost a compilation to native code.
-		build := exec.Command("go", "build", "-buildmode=c-shared", "-buildvcs=false", "-race=false", "-ldflags=-s -w", "-o", file, ".")
+		// Without paths and the version stamp, neither a commit nor another checkout costs a compilation to native code.
+		build := exec.Command("go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-race=false", "-ldflags=-s -w", "-o", file, ".")
 		build.Dir, build.Env = dir, append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0")
 		if output, err := build.CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("compile the plugin to Wasm: %w\n%s", err, output)
 		}
+		precompile(t, file)
 		shared.modules[dir] = file
 	}
 	return os.ReadFile(shared.modules[dir])
+}
+
+// precompile fills the host's compile cache from a program without the race detector, if this one has
+// it, since that makes compiling several times slower. After a failure the host compiles the module itself.
+func precompile(t testing.TB, file string) {
+	info, ok := debug.ReadBuildInfo()
+	cacheDir := host.DefaultConfig().CacheDir
+	if !ok || cacheDir == "" || !slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return
+	}
+	cmd := exec.CommandContext(t.Context(), "go", "run", "-race=false", "-ldflags=-X github.com/tetratelabs/wazero/internal/version.version=dev",
+		"github.com/davit-run/davit/host/internal/testing/precompile", cacheDir, file)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Logf("sdktest: the module was not compiled in advance: %v\n%s", err, output)
+	}
 }
 
 func hasPlugin(sources []string) bool {

@@ -40,7 +40,7 @@ var (
 )
 
 // public lists the packages that a plugin or its tests may import.
-var public = []string{"abi", "sdk", "sdk/sdkhttp", "sdk/sdktest", "host", "host/controlplane"}
+var public = []string{"abi", "sdk", "sdk/sdkhttp", "sdk/sdktest", "host", "host/controlplane", "host/internal/testing/precompile"}
 
 // tree holds the contents of files by their slash-separated paths.
 type tree map[string][]byte

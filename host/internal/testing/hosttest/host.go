@@ -17,6 +17,7 @@ import (
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
 	"github.com/davit-run/davit/host/internal/observe/status"
+	"github.com/davit-run/davit/host/internal/testing/wasmtest"
 )
 
 // Host is a running host. It is stopped when the test ends.
@@ -31,14 +32,8 @@ type Host struct {
 	log  lockedBuffer
 }
 
-// CacheDir is the compile cache that all tests share, since compiling is slow under the race detector.
-func CacheDir() string {
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		dir = os.TempDir()
-	}
-	return filepath.Join(dir, "davit", "test")
-}
+// CacheDir is the compile cache that all tests share.
+func CacheDir() string { return wasmtest.CacheDir() }
 
 // Start runs a host behind a proxy of its own, with no plugins and no election unless change says otherwise.
 // Its Lease would be in the test's namespace.

@@ -2,7 +2,6 @@ package hosttest
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
 	"net/http/httptest"
@@ -17,7 +16,6 @@ import (
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/testing/wasmtest"
-	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
 // Controller is the name of a puppet's controller, unless it names its own.
@@ -70,14 +68,7 @@ func PuppetModule(t testing.TB) []byte {
 	module.Lock()
 	defer module.Unlock()
 	if module.wasm == nil {
-		wasm := wasmtest.Build(t, "github.com/davit-run/davit/host/internal/testing/hosttest/testdata/puppet")
-		e, err := engine.New(engine.Options{CacheDir: CacheDir()})
-		Must(t, err)
-		defer e.Close()
-		m, err := e.Compile(context.Background(), "puppet", wasm, engine.Limits{Memory: 128 << 20, Timeout: time.Minute, Instances: 1})
-		Must(t, err)
-		m.Close()
-		module.wasm = wasm
+		module.wasm = wasmtest.Build(t, "github.com/davit-run/davit/host/internal/testing/hosttest/testdata/puppet")
 	}
 	return module.wasm
 }

@@ -1,14 +1,10 @@
-// Package wasmtest assembles tiny Wasm modules for tests, which compile far faster than Go guests.
+// Package wasmtest makes Wasm modules for tests. It builds Go guests, and assembles tiny modules that compile far faster.
 package wasmtest
 
 import (
 	"encoding/binary"
 	"maps"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"testing"
 )
 
 // The value types.
@@ -115,19 +111,3 @@ func Forever(body string) string { return "\x03\x40" + body + "\x0c\x00\x0b" }
 
 // If runs body if the i32 on the stack is not 0.
 func If(body string) string { return "\x04\x40" + body + "\x0b" }
-
-// Build compiles a Go package as a plugin.
-func Build(tb testing.TB, pkg string) []byte {
-	tb.Helper()
-	path := filepath.Join(tb.TempDir(), "guest.wasm")
-	cmd := exec.CommandContext(tb.Context(), "go", "build", "-buildmode=c-shared", "-buildvcs=false", "-ldflags=-s -w", "-o", path, pkg)
-	cmd.Env = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		tb.Fatalf("building %s: %v\n%s", pkg, err, out)
-	}
-	wasm, err := os.ReadFile(path)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	return wasm
-}

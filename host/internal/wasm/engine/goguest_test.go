@@ -15,7 +15,7 @@ import (
 
 func TestAGoGuest(t *testing.T) {
 	t.Setenv("DAVIT_TEST_SECRET", "for the host alone")
-	m := start(t, newEngine(t, Options{}), wasmtest.Build(t, "./testdata/guest"), testLimits)
+	m := start(t, newEngine(t, Options{CacheDir: wasmtest.CacheDir()}), wasmtest.Build(t, "./testdata/guest"), testLimits)
 
 	for request, want := range map[string]string{
 		"recurse":  "stack overflow",

@@ -64,7 +64,7 @@ func (f *fleet) start() *process {
 	p := &process{t: f.t, number: f.started, proxy: proxy, ledger: f.ledger, exited: make(chan struct{})}
 	proxy.Intercept(f.ledger.recorder(p.number))
 	p.cmd = exec.CommandContext(f.t.Context(), filepath.Join(workDir, "davit"), append([]string{
-		"run", "--kubeconfig", proxy.Kubeconfig(), "--plugin-dir", f.pluginDir, "--cache-dir", filepath.Join(workDir, "cache"),
+		"run", "--kubeconfig", proxy.Kubeconfig(), "--plugin-dir", f.pluginDir,
 		"--admin-addr", "127.0.0.1:0", "--lease-name", f.leaseName, "--lease-duration", f.ledger.lease.String(),
 	}, f.flags...)...)
 	p.cmd.Stderr = p

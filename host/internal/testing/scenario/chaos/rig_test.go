@@ -71,7 +71,7 @@ func build(ctx context.Context) error {
 	}
 	for _, name := range []string{"website", "roster"} {
 		dir := filepath.Join(workDir, "examples", name)
-		if err := run([]string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "-ldflags=-s -w", "-o", filepath.Join(dir, name+".wasm"), "./examples/"+name); err != nil {
+		if err := run([]string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "-trimpath", "-ldflags=-s -w", "-o", filepath.Join(dir, name+".wasm"), "./examples/"+name); err != nil {
 			return err
 		}
 		manifest, err := os.ReadFile(filepath.Join(repository, "examples", name, "plugin.yaml"))
