@@ -27,7 +27,7 @@ func newGoMod(modulePath string) ([]byte, error) {
 
 // raise makes file require all that the copy does, as Go demands of a main module. It lowers nothing.
 func raise(file *modfile.File) ([]byte, error) {
-	ours, err := modfile.Parse("go.mod.txt", goMod, nil)
+	ours, err := modfile.Parse("go.mod", goMod, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,8 @@ func raisedModule(root string) (tree, error) {
 	if !slices.ContainsFunc(file.Replace, func(r *modfile.Replace) bool { return r.Old.Path == Module && path.Clean(r.New.Path) == Folder }) {
 		return nil, fmt.Errorf("%s does not use a copy of the SDK; to use one, first run: go mod edit -require=%s@v0.0.0 -replace=%[2]s=./%s", name, Module, Folder)
 	}
-	if text, err = raise(file); err != nil {
+	text, err = raise(file)
+	if err != nil {
 		return nil, err
 	}
 	sums, err := os.ReadFile(filepath.Join(root, "go.sum"))

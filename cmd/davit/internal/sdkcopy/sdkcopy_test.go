@@ -5,7 +5,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -37,7 +36,7 @@ func created(t *testing.T) string {
 func dependencies(t *testing.T, dir, goos string) []string {
 	t.Helper()
 	args := []string{"list", "-deps", "-f", `{{if .Module}}{{.ImportPath}} {{if ne .Module.Path "` + Module + `"}}{{.Module.Version}}{{end}}{{end}}`}
-	for _, pkg := range public {
+	for _, pkg := range roots {
 		args = append(args, Module+"/"+pkg)
 	}
 	var stderr strings.Builder
@@ -45,7 +44,7 @@ func dependencies(t *testing.T, dir, goos string) []string {
 	cmd.Dir, cmd.Stderr, cmd.Env = dir, &stderr, append(os.Environ(), "GOOS="+goos, "GOFLAGS=-mod=readonly", "GOWORK=off")
 	listed, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("go list in %s: %v\n%s\nIf go.mod has changed, run: go generate ./cmd/davit/...", dir, err, &stderr)
+		t.Fatalf("go list in %s: %v\n%s", dir, err, &stderr)
 	}
 	return slices.Sorted(strings.Lines(string(listed)))
 }
@@ -56,7 +55,7 @@ func TestANewModuleResolvesEveryPackageAsThisOneDoes(t *testing.T) {
 		ours, theirs := dependencies(t, ".", goos), dependencies(t, dir, goos)
 		for _, line := range ours {
 			if !slices.Contains(theirs, line) {
-				t.Errorf("on %s, a new module lacks %sRun: go generate ./cmd/davit/...", goos, line)
+				t.Errorf("on %s, a new module lacks %s", goos, line)
 			}
 		}
 	}
@@ -69,15 +68,37 @@ func TestTheCopyHasEveryPublicPackageAndNoTests(t *testing.T) {
 		if strings.Contains(name, "_test.go") || strings.Contains(name, "testdata") || strings.Contains(name, "hosttest") {
 			t.Errorf("the copy has %s", name)
 		}
-		if path.Dir(name) != "." && !bytes.Equal(data, []byte(read(t, "../../../..", name))) {
+		if !bytes.Equal(data, []byte(read(t, "../../../..", name))) {
 			t.Errorf("%s differs from its source", name)
 		}
 	}
 	listed, err := exec.CommandContext(t.Context(), "go", "list", Module+"/abi/...", Module+"/sdk/...", Module+"/host/...").Output()
 	check(t, err)
 	for pkg := range strings.FieldsSeq(string(listed)) {
-		if pkg = strings.TrimPrefix(pkg, Module+"/"); !strings.Contains(pkg, "/internal") && !slices.Contains(public, pkg) {
-			t.Errorf("add %s to the list of public packages", pkg)
+		pkg = strings.TrimPrefix(pkg, Module+"/")
+		if !strings.Contains(pkg, "/internal") && !slices.Contains(roots, pkg) {
+			t.Errorf("add %s to roots", pkg)
+		}
+	}
+}
+
+func TestTheCopyHasEveryFileThatItsPackagesAreBuiltFrom(t *testing.T) {
+	files, err := embedded()
+	check(t, err)
+	const each = `{{$.ImportPath}}/{{.}} {{end}}`
+	args := []string{"list", "-deps", "-f", `{{range .GoFiles}}` + each + `{{range .IgnoredGoFiles}}` + each + `{{range .EmbedFiles}}` + each}
+	for _, pkg := range roots {
+		args = append(args, Module+"/"+pkg)
+	}
+	listed, err := exec.CommandContext(t.Context(), "go", args...).Output()
+	check(t, err)
+	if !bytes.Contains(listed, []byte(Module+"/sdk/doc.go")) {
+		t.Fatalf("go list printed:\n%s", listed)
+	}
+	for file := range strings.FieldsSeq(string(listed)) {
+		name, ours := strings.CutPrefix(file, Module+"/")
+		if ours && files[name] == nil && !strings.HasSuffix(name, "_test.go") {
+			t.Errorf("the copy lacks %s; add a pattern for it to source.go at the root", name)
 		}
 	}
 }
