@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/testing/wasmtest"
 )
 
@@ -41,7 +42,7 @@ func BenchmarkCall(b *testing.B) {
 func BenchmarkWake(b *testing.B) {
 	m := start(b, newEngine(b, Options{}), wasmtest.Build(b, website), testLimits)
 	for b.Loop() {
-		m.shed(time.Now().Add(time.Hour), false)
+		m.dropIdle(time.Now().Add(time.Hour), false)
 		if err := m.warmUp(b.Context()); err != nil {
 			b.Fatal(err)
 		}
@@ -115,7 +116,7 @@ func BenchmarkResident(b *testing.B) {
 		b.ReportMetric(float64(instances)/plugins, "instances/plugin")
 		b.ReportMetric((residentMB(b, e)-base)/plugins, "MB/busy-plugin")
 		for _, m := range e.list() {
-			m.shed(time.Now().Add(time.Hour), false)
+			m.dropIdle(time.Now().Add(time.Hour), false)
 		}
 		b.ReportMetric(residentMB(b, e)-base, "MB/20-idle")
 		e.Close()

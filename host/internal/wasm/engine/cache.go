@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -11,9 +12,11 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/davit-run/davit/host/internal/wasm/guard"
+	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
 
 const (
@@ -36,7 +39,7 @@ type cache struct {
 
 type entry struct {
 	users int
-	turn  chan struct{} // held while it is read or filled, so that equal modules compile once
+	turn  *semaphore.Weighted // held while it is read or filled, so that equal modules compile once
 }
 
 func openCache(dir string, log *slog.Logger) (*cache, error) {
@@ -78,7 +81,7 @@ func cacheKey(wasm []byte) string {
 func (c *cache) guarded(key string) []byte {
 	path := filepath.Join(c.dir, key, guardedFile)
 	data, err := os.ReadFile(path)
-	if err != nil || !sealedWith(path, checksum(data)) {
+	if err != nil || !checksumMatches(path, bytes.NewReader(data)) {
 		return nil
 	}
 	return data
@@ -89,19 +92,17 @@ func (c *cache) with(ctx context.Context, key string, guarded []byte, compile fu
 	c.mu.Lock()
 	turn := c.entries[key].turn
 	c.mu.Unlock()
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer turn.Release(1)
 
 	dir := filepath.Join(c.dir, key)
 	for _, path := range cachedFiles(dir) {
 		if !intact(path) {
 			c.log.Debug("discarding a damaged file of the compile cache", "path", path)
 			c.remove(path)
-			c.remove(path + sealSuffix)
+			c.remove(path + checksumSuffix)
 		}
 	}
 	if err := compile(dir); err != nil {
@@ -110,7 +111,7 @@ func (c *cache) with(ctx context.Context, key string, guarded []byte, compile fu
 		}
 		return err
 	}
-	grew, err := seal(dir, guarded)
+	grew, err := complete(dir, guarded)
 	if err != nil {
 		c.log.Warn("cannot complete an entry of the compile cache", "error", err)
 	}
@@ -122,42 +123,36 @@ func (c *cache) with(ctx context.Context, key string, guarded []byte, compile fu
 
 // trim removes the least recently used entries until the cache fits its limit.
 func (c *cache) trim() {
-	type candidate struct {
-		key  string
-		used time.Time
-		size int64
-	}
-	var candidates []candidate
-	var total int64
+	var entries []fs.FileInfo
 	folders, _ := os.ReadDir(c.dir) // what cannot be listed cannot be trimmed
 	for _, folder := range folders {
 		if info, err := folder.Info(); err == nil && folder.IsDir() {
-			n := folderSize(filepath.Join(c.dir, folder.Name()))
-			candidates, total = append(candidates, candidate{folder.Name(), info.ModTime(), n}), total+n
+			entries = append(entries, info)
 		}
 	}
-	slices.SortFunc(candidates, func(a, b candidate) int { return a.used.Compare(b.used) })
-	for _, old := range candidates {
+	slices.SortFunc(entries, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
+	total := folderSize(c.dir)
+	for _, old := range entries {
 		c.mu.Lock()
-		open := c.entries[old.key] != nil
+		open := c.entries[old.Name()] != nil
 		c.mu.Unlock()
-		if total > c.limit && !open {
-			c.remove(filepath.Join(c.dir, old.key))
-			total -= old.size
+		if dir := filepath.Join(c.dir, old.Name()); total > c.limit && !open {
+			total -= folderSize(dir)
+			c.remove(dir)
 		}
 	}
 }
 
 func folderSize(dir string) (total int64) {
-	walkFiles(dir, func(_ string, file fs.DirEntry) {
-		if info, err := file.Info(); err == nil {
+	for _, path := range cachedFiles(dir) {
+		if info, err := os.Stat(path); err == nil {
 			total += info.Size()
 		}
-	})
+	}
 	return total
 }
 
-// stored is an open module's hold on the cache. It has a copy of the guarded bytes in a file with no
+// stored is an open module's use of the cache. It has a copy of the guarded bytes in a file with no
 // name, so that the module can wake whatever happens to the cache.
 type stored struct {
 	cache *cache
@@ -170,7 +165,7 @@ func (c *cache) store(key string, guarded []byte) (*stored, error) {
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return nil, unwritable(err)
 	}
-	file, err := os.CreateTemp(c.dir, "open-*"+partialSuffix)
+	file, err := os.CreateTemp(c.dir, "open-*"+pinned.PartialSuffix)
 	if err != nil {
 		return nil, unwritable(err)
 	}
@@ -178,7 +173,7 @@ func (c *cache) store(key string, guarded []byte) (*stored, error) {
 	s := &stored{cache: c, key: key, file: file, size: len(guarded)}
 	c.mu.Lock()
 	if c.entries[key] == nil {
-		c.entries[key] = &entry{turn: make(chan struct{}, 1)}
+		c.entries[key] = &entry{turn: semaphore.NewWeighted(1)}
 	}
 	c.entries[key].users++
 	c.mu.Unlock()
@@ -192,7 +187,7 @@ func (c *cache) store(key string, guarded []byte) (*stored, error) {
 func (s *stored) read() ([]byte, error) {
 	data := make([]byte, s.size)
 	if _, err := s.file.ReadAt(data, 0); err != nil {
-		return nil, fmt.Errorf("waking the module: %w", err)
+		return nil, fmt.Errorf("reading the module back: %w", err)
 	}
 	return data, nil
 }
@@ -203,7 +198,8 @@ func (s *stored) close() {
 	s.cache.mu.Lock()
 	defer s.cache.mu.Unlock()
 	e := s.cache.entries[s.key]
-	if e.users--; e.users == 0 {
+	e.users--
+	if e.users == 0 {
 		delete(s.cache.entries, s.key)
 	}
 }

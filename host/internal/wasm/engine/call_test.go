@@ -48,7 +48,7 @@ func TestAFaultNamesItsCauseAndCostsTheInstance(t *testing.T) {
 	input := w.Call(fInputOffset)
 	// bend gives the input's block the size that leads back to the block itself.
 	store := env("store_u64", w.I64+w.I64, "")
-	bend := input + w.Const64(8) + "\x7d" + w.Const64(-headerSize) + w.Call(fStockExtra)
+	bend := input + w.Const64(8) + "\x7d" + w.Const64(-12) + w.Call(fStockExtra)
 	e := newEngine(t, Options{})
 	for _, c := range []struct {
 		want    string

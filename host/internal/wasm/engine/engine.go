@@ -13,6 +13,7 @@ import (
 	"time"
 
 	extism "github.com/extism/go-sdk"
+	"golang.org/x/sync/semaphore"
 )
 
 // MaxModuleSize is the size in bytes of the largest module.
@@ -63,13 +64,13 @@ type Engine struct {
 	active      atomic.Int64 // modules with a busy call
 
 	ctx     context.Context // ends on Close
-	cancel  context.CancelFunc
-	tending sync.WaitGroup
+	cancel  context.CancelCauseFunc
+	workers sync.WaitGroup
 	warmed  chan struct{} // KeepWarm was turned on
 	garbage chan struct{} // there is memory to give back
 
 	mu      sync.Mutex
-	modules map[*Module]struct{} // nil after Close
+	modules map[*Module]struct{}
 }
 
 // New opens the cache and starts the goroutines that Close stops.
@@ -87,21 +88,17 @@ func New(o Options) (*Engine, error) {
 		cache: c, log: o.Log, idleTimeout: o.IdleTimeout, modules: map[*Module]struct{}{},
 		warmed: make(chan struct{}, 1), garbage: make(chan struct{}, 1),
 	}
-	e.ctx, e.cancel = context.WithCancel(context.Background())
-	e.tending.Go(e.tend)
-	e.tending.Go(e.reclaim)
+	e.ctx, e.cancel = context.WithCancelCause(context.Background())
+	e.workers.Go(e.manageIdle)
+	e.workers.Go(e.freeGarbage)
 	return e, nil
 }
 
 // Close closes every module that is still open.
 func (e *Engine) Close() {
-	e.cancel()
-	e.tending.Wait()
-	e.mu.Lock()
-	modules := e.modules
-	e.modules = nil
-	e.mu.Unlock()
-	for m := range modules {
+	e.cancel(errClosed)
+	e.workers.Wait()
+	for _, m := range e.list() {
 		m.Close()
 	}
 	e.cache.close()
@@ -116,22 +113,29 @@ func (e *Engine) Compile(ctx context.Context, name string, wasm []byte, limits L
 	if len(wasm) > MaxModuleSize {
 		return nil, fmt.Errorf("the module has %d bytes, and the limit is %d MiB; build it without debug information (-ldflags='-s -w') or with fewer dependencies", len(wasm), MaxModuleSize>>20)
 	}
-	started := time.Now()
-	m, err := newModule(ctx, e, name, wasm, limits)
+	key := cacheKey(wasm)
+	guarded, route, err := prepare(e.cache, key, wasm, limits)
 	if err != nil {
 		return nil, err
 	}
+	stored, err := e.cache.store(key, guarded)
+	if err != nil {
+		return nil, err
+	}
+	m := &Module{
+		engine: e, name: name, limits: limits, route: route, stored: stored,
+		slots: semaphore.NewWeighted(int64(limits.Instances)), loading: semaphore.NewWeighted(1),
+	}
+	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	e.mu.Lock()
-	open := e.modules != nil
-	if open {
-		e.modules[m] = struct{}{}
-	}
+	e.modules[m] = struct{}{}
 	e.mu.Unlock()
-	if !open {
+	// Making an instance compiles the module, and finds the imports that the host lacks.
+	err = m.use(ctx, func(context.Context, *instance) error { return context.Cause(e.ctx) })
+	if err != nil {
 		m.Close()
-		return nil, errClosed
+		return nil, err
 	}
-	e.log.Debug("compiled the module", "plugin", name, "bytes", len(wasm), "took", time.Since(started))
 	return m, nil
 }
 
@@ -139,10 +143,4 @@ func (e *Engine) list() []*Module {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return slices.Collect(maps.Keys(e.modules))
-}
-
-func (e *Engine) forget(m *Module) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.modules, m)
 }

@@ -61,7 +61,7 @@ func TestAGoGuest(t *testing.T) {
 	t.Run("draws other random numbers on each instance", func(t *testing.T) {
 		var tokens [2]string
 		for i := range tokens {
-			m.shed(time.Now().Add(time.Hour), false)
+			m.dropIdle(time.Now().Add(time.Hour), false)
 			tokens[i] = reconcile(t, m, "random")
 		}
 		if tokens[0] == tokens[1] {

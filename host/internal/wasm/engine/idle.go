@@ -34,13 +34,11 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// tend unloads what is idle and wakes what must be warm.
-func (e *Engine) tend() {
+// manageIdle unloads what is idle and wakes what must be warm.
+func (e *Engine) manageIdle() {
 	var tick <-chan time.Time
 	if e.idleTimeout > 0 {
-		ticker := time.NewTicker(max(e.idleTimeout/4, time.Millisecond))
-		defer ticker.Stop()
-		tick = ticker.C
+		tick = time.Tick(max(e.idleTimeout/4, time.Millisecond))
 	}
 	for {
 		select {
@@ -48,7 +46,7 @@ func (e *Engine) tend() {
 			return
 		case now := <-tick:
 			for _, m := range e.list() {
-				m.shed(now.Add(-e.idleTimeout), e.warm.Load())
+				m.dropIdle(now.Add(-e.idleTimeout), e.warm.Load())
 			}
 		case <-e.warmed:
 			for _, m := range e.list() {
@@ -60,9 +58,9 @@ func (e *Engine) tend() {
 	}
 }
 
-// reclaim gives the memory of unloaded code, and the garbage of compiling, back to the operating
+// freeGarbage gives the memory of unloaded code, and the garbage of compiling, back to the operating
 // system. An idle process allocates too little to start a collection by itself.
-func (e *Engine) reclaim() {
+func (e *Engine) freeGarbage() {
 	for {
 		select {
 		case <-e.ctx.Done():
@@ -71,17 +69,11 @@ func (e *Engine) reclaim() {
 		}
 		select {
 		case <-e.ctx.Done():
-			return
 		case <-time.After(reclaimDelay):
+			runtime.GC() // the first of the two that pinned.Code.Close asks for
+			debug.FreeOSMemory()
 		}
-		collect()
 	}
-}
-
-// collect runs two collections: wazero unmaps code in finalizers, and what those refer to outlives the first.
-func collect() {
-	runtime.GC()
-	debug.FreeOSMemory()
 }
 
 // touch counts the module and its latest instance as just used.
@@ -94,9 +86,9 @@ func (m *Module) touch() {
 	}
 }
 
-// shed drops the instances that have not been used since cutoff, and then the code. With warm, the
+// dropIdle drops the instances that have not been used since cutoff, and then the code. With warm, the
 // code and one instance stay.
-func (m *Module) shed(cutoff time.Time, warm bool) {
+func (m *Module) dropIdle(cutoff time.Time, warm bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	keep := 0

@@ -36,12 +36,12 @@ func TestSurplusInstancesGoWhileTheModuleIsInUse(t *testing.T) {
 	occupy(t, m, 3)()
 	cutoff := time.Now()
 	reconcile(t, m, "x")
-	m.shed(cutoff, false)
+	m.dropIdle(cutoff, false)
 	if s := m.Stats(); s.Instances != 1 || !s.Loaded {
 		t.Errorf("after the surplus went: %+v", s)
 	}
 	release := occupy(t, m, 1)
-	m.shed(time.Now().Add(time.Hour), false)
+	m.dropIdle(time.Now().Add(time.Hour), false)
 	if s := m.Stats(); s.Instances != 1 || !s.Loaded {
 		t.Errorf("during a long call: %+v", s)
 	}
@@ -73,7 +73,7 @@ func TestCallsSurviveConstantUnloading(t *testing.T) {
 				if got, err := m.Invoke(t.Context(), abi.ExportReconcile, []byte(strconv.Itoa(i)), echo); err != nil || string(got) != strconv.Itoa(i) {
 					t.Errorf("caller %d got %q, %v", i, got, err)
 				}
-				m.shed(time.Now().Add(time.Hour), false)
+				m.dropIdle(time.Now().Add(time.Hour), false)
 			}
 		})
 	}
@@ -83,8 +83,8 @@ func TestCallsSurviveConstantUnloading(t *testing.T) {
 func TestNothingKeepsTheModulesBytesOrUnloadedCode(t *testing.T) {
 	wasm := relays()["direct"].Bytes()
 	m := start(t, newEngine(t, Options{}), wasm, testLimits)
-	source, compiled := weak.Make(&wasm[0]), weak.Make(m.code.plugin)
-	m.shed(time.Now().Add(time.Hour), false)
+	source, compiled := weak.Make(&wasm[0]), weak.Make(m.code)
+	m.dropIdle(time.Now().Add(time.Hour), false)
 	eventually(t, "both are collected", func() bool {
 		runtime.GC()
 		return source.Value() == nil && compiled.Value() == nil
@@ -118,7 +118,7 @@ func TestADamagedCacheCostsOnlyTime(t *testing.T) {
 			options, wasm := Options{CacheDir: t.TempDir()}, relays()["direct"].Bytes()
 			e := newEngine(t, options)
 			m := start(t, e, wasm, testLimits)
-			m.shed(time.Now().Add(time.Hour), false)
+			m.dropIdle(time.Now().Add(time.Hour), false)
 			if err := damage(e.cache.dir); err != nil {
 				t.Fatal(err)
 			}

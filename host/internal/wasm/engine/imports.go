@@ -62,7 +62,7 @@ func directReturn(ctx context.Context, _ *extism.CurrentPlugin, stack []uint64) 
 	in.returned = bytes.Clone(view(in.memory(), abi.ImportDirectReturn, stack[0], stack[1]))
 }
 
-func (in *instance) memory() api.Memory { return (*in.guest.Load()).Memory() }
+func (in *instance) memory() api.Memory { return in.wasm.Guest().Memory() }
 
 // view returns part of a memory without copying it.
 func view(memory api.Memory, function string, offset, length uint64) []byte {
@@ -81,7 +81,7 @@ func (in *instance) serve(memory api.Memory, function string, offset, length uin
 		return tooLarge(fmt.Sprintf("the call has %d bytes, and the limit is %s; send less at a time", length, size(abi.MaxGuestMessage)))
 	}
 	request := view(memory, function, offset, length)
-	defer in.leave()()
+	defer in.enterHost()()
 	reply := in.call(in.ctx, request)
 	in.abortIfEnded()
 	if len(reply) > abi.MaxHostMessage {

@@ -4,34 +4,27 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	extism "github.com/extism/go-sdk"
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
-	"github.com/tetratelabs/wazero/experimental"
-	"github.com/tetratelabs/wazero/sys"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/wasm/guard"
+	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
 
 // instance is one copy of a guest's state. It serves one call at a time.
 type instance struct {
-	module *Module
-	code   *code
-	plugin *extism.Plugin
-	budget budget
-	// guest is set when the guest is first entered. The goroutine that stops a call reads it too.
-	guest atomic.Pointer[api.Module]
-	// reconcile is kept for guests that bypass Extism, because wazero gives each lookup a new stack.
-	reconcile      api.Function
-	depth          api.MutableGlobal
+	module         *Module
+	wasm           *pinned.Instance
+	memories       pinned.Memories
+	depth          api.MutableGlobal // guard.ExportDepth, once the guest has started
 	stdout, stderr output
 
 	started  bool
-	spoiled  bool // it faulted or was told to stop, and must not be used again
+	broken   bool // it faulted or was told to stop, and must not be used again
 	lastUsed time.Time
 
 	exchange
@@ -56,31 +49,31 @@ func (m *Module) instantiate(ctx context.Context) (*instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{module: m, code: c, budget: budget{limit: m.limits.Memory, total: &m.memory}}
+	in := &instance{module: m, memories: pinned.Memories{Limit: m.limits.Memory, Total: &m.memory}}
 	// wazero's defaults are a fake clock, fixed random numbers, no files, no environment and no sockets.
 	config := wazero.NewModuleConfig().WithArgs(m.name).WithStdout(&in.stdout).WithStderr(&in.stderr).
 		WithSysWalltime().WithSysNanotime().WithNanosleep(in.sleep).WithRandSource(rand.Reader)
-	in.plugin, err = c.plugin.Instance(experimental.WithMemoryAllocator(ctx, &in.budget), extism.PluginInstanceConfig{ModuleConfig: config})
+	in.wasm, err = c.Instantiate(ctx, extism.PluginInstanceConfig{ModuleConfig: config}, &in.memories)
 	if err != nil {
-		in.budget.release()
+		in.memories.Release()
 		return nil, fmt.Errorf("the module cannot be linked: %s; use only the imports of WASI preview 1, Extism and Davit, with their signatures", firstLine(err.Error()))
 	}
-	in.plugin.SetLogger(in.logExtism)
+	in.wasm.SetLogger(in.logExtism)
 	m.instances.Add(1)
 	return in, nil
 }
 
 func (in *instance) close() {
-	_ = in.plugin.Close(context.Background()) // it has no files that could fail to close
-	in.budget.release()
+	_ = in.wasm.Close(context.Background()) // it has no files that could fail to close
+	in.memories.Release()
 	in.module.instances.Add(-1)
 }
 
 // stop makes the running call trap. It is the only method that other goroutines call.
 func (in *instance) stop() {
-	if guest := in.guest.Load(); guest != nil {
-		(*guest).ExportedGlobal(guard.ExportStop).(api.MutableGlobal).Set(1)
-		(*guest).ExportedGlobal(guard.ExportFuel).(api.MutableGlobal).Set(0)
+	if guest := in.wasm.Guest(); guest != nil {
+		guest.ExportedGlobal(guard.ExportStop).(api.MutableGlobal).Set(1)
+		guest.ExportedGlobal(guard.ExportFuel).(api.MutableGlobal).Set(0)
 	}
 }
 
@@ -92,7 +85,7 @@ func (in *instance) abortIfEnded() {
 }
 
 func (in *instance) sleep(nanoseconds int64) {
-	defer in.leave()()
+	defer in.enterHost()()
 	timer := time.NewTimer(time.Duration(nanoseconds))
 	defer timer.Stop()
 	select {
@@ -102,13 +95,13 @@ func (in *instance) sleep(nanoseconds int64) {
 	}
 }
 
-// leave starts a period that does not count as the guest's time, and returns the function that ends it.
-func (in *instance) leave() func() {
-	left := time.Now()
+// enterHost starts a period that does not count as the guest's time, and returns the function that ends it.
+func (in *instance) enterHost() func() {
+	entered := time.Now()
 	in.module.blocked.Add(1)
 	return func() {
 		in.module.blocked.Add(-1)
-		in.inHost += time.Since(left)
+		in.inHost += time.Since(entered)
 	}
 }
 
@@ -124,7 +117,7 @@ func (in *instance) invoke(ctx context.Context, export string, request []byte, c
 	defer cancel()
 	in.exchange = exchange{ctx: ctx, call: call, waiting: request}
 	defer func() { in.exchange = exchange{} }()
-	in.budget.exceeded = false
+	in.memories.Exceeded = false
 
 	stopped := make(chan struct{})
 	disarm := context.AfterFunc(ctx, func() {
@@ -134,12 +127,13 @@ func (in *instance) invoke(ctx context.Context, export string, request []byte, c
 	started := time.Now()
 	result, err := in.enter(context.WithValue(ctx, instanceKey{}, in), export, request)
 	in.module.guestTime.Add(int64(time.Since(started) - in.inHost))
-	if !disarm() {
+	disarmed := disarm()
+	if !disarmed {
 		<-stopped
-		in.spoiled = true
+		in.broken = true
 	}
 	if err != nil {
-		in.spoiled = true
+		in.broken = true
 		return nil, in.fault(export, err)
 	}
 	in.logOutput()
@@ -147,53 +141,34 @@ func (in *instance) invoke(ctx context.Context, export string, request []byte, c
 }
 
 // enter runs an export by the module's route, and returns its output.
-func (in *instance) enter(ctx context.Context, export string, request []byte) (result []byte, err error) {
+func (in *instance) enter(ctx context.Context, export string, request []byte) (output []byte, err error) {
 	if !in.started {
 		in.started = true
-		if _, err := in.throughExtism(ctx, guard.ExportStart, nil); err != nil {
+		err = in.wasm.Start(ctx)
+		if guest := in.wasm.Guest(); guest != nil {
+			in.depth = guest.ExportedGlobal(guard.ExportDepth).(api.MutableGlobal)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 	in.depth.Set(0)
+	var status uint32
 	switch route := in.module.route; {
 	case !route.direct:
-		result, err = in.throughExtism(ctx, export, request)
-		if err == nil && len(result) > abi.MaxGuestMessage {
-			return nil, oversizedOutput(uint64(len(result)))
-		}
-		return result, err
+		status, output, err = in.wasm.Call(ctx, export, request)
 	case route.kernel || export == abi.ExportInit:
-		// Extism resets its blocks, and runs the guest's _initialize before the first export.
-		_, err = in.throughExtism(ctx, export, nil)
+		status, _, err = in.wasm.Call(ctx, export, nil)
+		output = in.returned
 	default:
-		err = in.reconcileDirectly(ctx)
+		status, err = in.wasm.CallDirectly(ctx, export)
+		output = in.returned
 	}
-	return in.returned, err
-}
-
-func (in *instance) throughExtism(ctx context.Context, export string, input []byte) ([]byte, error) {
-	status, result, err := in.plugin.CallWithContext(ctx, export, input)
-	if guest := in.guest.Load(); err == nil && guest != nil && (*guest).IsClosed() {
-		return nil, sys.NewExitError(0) // Extism takes this for success
+	switch {
+	case err == nil && status != 0:
+		err = fmt.Errorf("it returned status %d", int32(status))
+	case err == nil && len(output) > abi.MaxGuestMessage:
+		err = oversizedOutput(uint64(len(output)))
 	}
-	if err == nil && status != 0 {
-		err = badStatus(status)
-	}
-	return result, err
-}
-
-func (in *instance) reconcileDirectly(ctx context.Context) error {
-	if in.reconcile == nil {
-		in.reconcile = (*in.guest.Load()).ExportedFunction(abi.ExportReconcile)
-	}
-	var stack [1]uint64
-	// Extism's wrapper around each host function insists on this value.
-	ctx = context.WithValue(ctx, extism.PluginCtxKey("plugin"), in.plugin)
-	if err := in.reconcile.CallWithStack(ctx, stack[:]); err != nil {
-		return err
-	}
-	if status := api.DecodeU32(stack[0]); status != 0 {
-		return badStatus(status)
-	}
-	return nil
+	return output, err
 }

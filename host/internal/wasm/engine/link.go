@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/wasm/guard"
+	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
 
 const (
@@ -13,8 +16,6 @@ const (
 	extismModule = "extism:host/env"
 
 	exportSignature = "() -> (i32)"
-	// kernelMemory is the size with which Extism's own memory starts.
-	kernelMemory = 1 << 20
 )
 
 var importSignatures = map[string]string{
@@ -35,18 +36,18 @@ type route struct {
 // prepare returns the guarded form of a module, from the cache if it is there, after checking
 // everything that can be checked before the slow work of compiling.
 func prepare(c *cache, key string, wasm []byte, limits Limits) ([]byte, route, error) {
-	face, err := guard.Inspect(wasm)
+	declared, err := guard.Inspect(wasm)
 	if err != nil {
 		return nil, route{}, err
 	}
-	if err := checkExports(face); err != nil {
+	if err := checkExports(declared); err != nil {
 		return nil, route{}, err
 	}
-	r, err := checkImports(face)
+	r, err := checkImports(declared)
 	if err != nil {
 		return nil, r, err
 	}
-	if need := face.InitialMemory + kernelMemory; need > limits.Memory {
+	if need := declared.InitialMemory + pinned.KernelMemory; need > limits.Memory {
 		return nil, r, fmt.Errorf("the module needs %s of memory to start, and its limit is %s; raise spec.limits.memory", size(need), size(limits.Memory))
 	}
 	guarded := c.guarded(key)
@@ -56,27 +57,27 @@ func prepare(c *cache, key string, wasm []byte, limits Limits) ([]byte, route, e
 	return guarded, r, err
 }
 
-func checkExports(face guard.Interface) error {
+func checkExports(declared guard.Interface) error {
 	for _, name := range [...]string{abi.ExportInit, abi.ExportReconcile} {
-		switch signature, ok := face.Exports[name]; {
+		switch signature, ok := declared.Exports[name]; {
 		case !ok:
 			return fmt.Errorf("the module does not export %s, so it is not a Davit plugin; import the SDK and build it with `davit build`, or export that function as the ABI describes", name)
 		case signature != exportSignature:
 			return fmt.Errorf("the module exports %s as %.80s; change it to %s", name, signature, exportSignature)
 		}
 	}
-	_, command := face.Exports["_start"]
-	_, reactor := face.Exports["_initialize"]
-	_, constructors := face.Exports["__wasm_call_ctors"]
+	_, command := declared.Exports["_start"]
+	_, reactor := declared.Exports["_initialize"]
+	_, constructors := declared.Exports["__wasm_call_ctors"]
 	if command && !reactor && !constructors {
 		return errors.New("the module is a command, which exports _start, and a plugin is a library; build it with `davit build`, with -buildmode=c-shared, or as a WASI reactor")
 	}
 	return nil
 }
 
-func checkImports(face guard.Interface) (route, error) {
+func checkImports(declared guard.Interface) (route, error) {
 	var r route
-	for _, imp := range face.Imports {
+	for _, imp := range declared.Imports {
 		want, known := importSignatures[imp.Name]
 		switch {
 		case imp.Module == wasiModule:
@@ -108,12 +109,4 @@ func importFix(imp guard.Import) string {
 }
 
 // size formats a number of bytes as a manifest would.
-func size(n int64) string {
-	switch {
-	case n%(1<<20) == 0:
-		return fmt.Sprintf("%dMi", n>>20)
-	case n%(1<<10) == 0:
-		return fmt.Sprintf("%dKi", n>>10)
-	}
-	return fmt.Sprintf("%d bytes", n)
-}
+func size(n int64) string { return resource.NewQuantity(n, resource.BinarySI).String() }

@@ -9,7 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
 
 var errClosed = errors.New("the plugin's module has been closed")
@@ -24,20 +27,20 @@ type Module struct {
 
 	ctx     context.Context // ends on Close
 	cancel  context.CancelCauseFunc
-	slots   chan struct{} // one token for each running call
-	loading chan struct{} // held while the code is read from the cache
+	slots   *semaphore.Weighted // one for each running call
+	loading *semaphore.Weighted // held while the code is read from the cache
 	calls   sync.WaitGroup
 	closing sync.Once
 
 	instances, memory, guestTime atomic.Int64
 	blocked                      atomic.Int64 // busy instances that wait for the host
-	wakes                        atomic.Uint64
 
 	mu       sync.Mutex
-	code     *code            // nil while unloaded, which needs busy == 0 and no idle instance
-	idle     []*instance      // least recently used first, so that a surplus ages
+	code     *pinned.Code     // nil while unloaded, which needs busy == 0 and no idle instance
+	idle     []*instance      // least recently used first, so that spare ones reach the idle timeout
 	busy     int              // calls that have an instance, or are making one
-	waiting  []chan *instance // calls that hope for a busy instance, oldest first
+	waiting  []chan *instance // calls that wait for a busy instance, oldest first
+	loads    uint64           // how often code was set
 	lastUsed time.Time
 	setup    *setup
 }
@@ -62,41 +65,18 @@ type Stats struct {
 	Wakes uint64
 }
 
-func newModule(ctx context.Context, e *Engine, name string, wasm []byte, limits Limits) (*Module, error) {
-	key := cacheKey(wasm)
-	guarded, route, err := prepare(e.cache, key, wasm, limits)
-	if err != nil {
-		return nil, err
-	}
-	m := &Module{
-		engine: e, name: name, limits: limits, route: route,
-		slots: make(chan struct{}, limits.Instances), loading: make(chan struct{}, 1),
-	}
-	if m.stored, err = e.cache.store(key, guarded); err != nil {
-		return nil, err
-	}
-	m.ctx, m.cancel = context.WithCancelCause(context.Background())
-	m.code, err = m.load(ctx, guarded)
-	if err == nil {
-		// Linking finds the imports that the host lacks.
-		err = m.use(ctx, func(context.Context, *instance) error { return nil })
-	}
-	if err != nil {
-		m.Close()
-		return nil, err
-	}
-	return m, nil
-}
-
 // Invoke runs an export on an idle instance, or on a new one if there is room for it. The deadline starts
 // once the instance is ready. An instance that faults is dropped.
 func (m *Module) Invoke(ctx context.Context, export string, input []byte, call Call) (output []byte, err error) {
 	err = m.use(ctx, func(ctx context.Context, in *instance) error {
 		if export == abi.ExportInit {
 			output, err = m.firstInit(ctx, in, input, call)
-		} else if err = m.initialise(ctx, in); err == nil {
-			output, err = in.invoke(ctx, export, input, call)
+			return err
 		}
+		if err := m.initialise(ctx, in); err != nil {
+			return err
+		}
+		output, err = in.invoke(ctx, export, input, call)
 		return err
 	})
 	return output, err
@@ -130,7 +110,7 @@ func (m *Module) initialise(ctx context.Context, in *instance) error {
 	}
 	answer, err := in.invoke(ctx, abi.ExportInit, s.request, s.call)
 	if err == nil && sha256.Sum256(answer) != s.answer {
-		in.spoiled = true
+		in.broken = true
 		return errors.New("davit_init gave another answer on a new instance; it must depend on its request alone, not on time, randomness or the order of a map")
 	}
 	return err
@@ -142,7 +122,7 @@ func (m *Module) Stats() Stats {
 	defer m.mu.Unlock()
 	return Stats{
 		Instances: int(m.instances.Load()), MemoryBytes: m.memory.Load(), Loaded: m.code != nil,
-		GuestTime: time.Duration(m.guestTime.Load()), Wakes: m.wakes.Load(),
+		GuestTime: time.Duration(m.guestTime.Load()), Wakes: m.loads - 1,
 	}
 }
 
@@ -153,7 +133,9 @@ func (m *Module) Close() {
 		m.cancel(errClosed)
 		m.mu.Unlock()
 		m.calls.Wait()
-		m.engine.forget(m)
+		m.engine.mu.Lock()
+		delete(m.engine.modules, m)
+		m.engine.mu.Unlock()
 
 		m.mu.Lock()
 		defer m.mu.Unlock()

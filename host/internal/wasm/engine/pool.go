@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// firstLook is how long a call waits before it takes instances that are in a host call for blocked.
-	firstLook, slowestLook = time.Millisecond, 32 * time.Millisecond
-	// longestWait is how long a call waits for an instance that computes, which may never finish. It
-	// stretches with the crowding, as the computing does.
+	// A waiting call checks, at intervals that double, whether the busy instances have left a core free.
+	firstCheck, slowestCheck = time.Millisecond, 32 * time.Millisecond
+	// longestWait is how long a call waits for an instance that computes, which may never finish. It is
+	// multiplied by the number of busy modules for each core.
 	longestWait = time.Second
 )
 
@@ -21,12 +21,10 @@ func (m *Module) use(ctx context.Context, f func(context.Context, *instance) err
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(m.ctx, func() { cancel(errClosed) })()
-	select {
-	case m.slots <- struct{}{}:
-		defer func() { <-m.slots }()
-	case <-ctx.Done():
+	if m.slots.Acquire(ctx, 1) != nil {
 		return fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
 	}
+	defer m.slots.Release(1)
 
 	in, err := m.take(ctx)
 	if err != nil {
@@ -34,11 +32,12 @@ func (m *Module) use(ctx context.Context, f func(context.Context, *instance) err
 	}
 	defer func() { m.giveBack(in) }()
 	if in == nil {
-		if in, err = m.instantiate(ctx); err != nil {
+		in, err = m.instantiate(ctx)
+		if err != nil {
 			return err
 		}
 	}
-	defer m.page(in.code)
+	defer m.page(in)
 	return f(ctx, in)
 }
 
@@ -65,9 +64,9 @@ func (m *Module) take(ctx context.Context) (in *instance, err error) {
 func (m *Module) await(ctx context.Context) (in *instance, err error) {
 	handed, began := make(chan *instance, 1), time.Now()
 	m.waiting = append(m.waiting, handed)
-	timer := time.NewTimer(firstLook)
+	timer := time.NewTimer(firstCheck)
 	defer timer.Stop()
-	for look := firstLook; ; timer.Reset(look) {
+	for interval := firstCheck; ; timer.Reset(interval) {
 		m.mu.Unlock()
 		select {
 		case in = <-handed:
@@ -83,10 +82,10 @@ func (m *Module) await(ctx context.Context) (in *instance, err error) {
 			return <-handed, nil
 		case ctx.Err() != nil:
 			err = fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
-		case computing < m.engine.coreShare() || time.Since(began) > longestWait*time.Duration(m.engine.crowding()):
+		case computing < m.engine.coreShare() || time.Since(began) > longestWait*time.Duration(max(int(m.engine.active.Load())/runtime.GOMAXPROCS(0), 1)):
 			m.addBusy(1)
 		default:
-			look = min(2*look, slowestLook)
+			interval = min(2*interval, slowestCheck)
 			continue
 		}
 		m.waiting = slices.Delete(m.waiting, place, place+1)
@@ -96,7 +95,7 @@ func (m *Module) await(ctx context.Context) (in *instance, err error) {
 
 // giveBack passes a call's instance, or its right to make one, to the call that has waited longest.
 func (m *Module) giveBack(in *instance) {
-	if in != nil && in.spoiled {
+	if in != nil && in.broken {
 		in.close()
 		in = nil
 	}
@@ -127,9 +126,4 @@ func (m *Module) addBusy(n int) {
 // coreShare is how many cores each busy module would get, and at least one.
 func (e *Engine) coreShare() int {
 	return max(runtime.GOMAXPROCS(0)/max(int(e.active.Load()), 1), 1)
-}
-
-// crowding is how many busy modules there are for each core, and at least one.
-func (e *Engine) crowding() int {
-	return max(int(e.active.Load())/runtime.GOMAXPROCS(0), 1)
 }

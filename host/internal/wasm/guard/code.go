@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	// tankful is the fuel between two visits to the host. A unit stands for about bytesPerUnit of
-	// code, or 2^bulkShift bytes copied, so a tankful lasts from microseconds to a few milliseconds.
-	tankful      = 1 << 16
+	// refill is the fuel between two visits to the host. A unit stands for about bytesPerUnit of
+	// code, or 2^bulkShift bytes copied, so a refill lasts from microseconds to a few milliseconds.
+	refill       = 1 << 16
 	bytesPerUnit = 256
 	bulkShift    = 7
 )
@@ -37,7 +37,8 @@ func (w *rewriter) code() ([]byte, error) {
 				return
 			}
 			source := &reader{data: r.sized()}
-			if body = w.function(body[:0], source, w.types[w.functions[function]].params); source.err != nil {
+			body = w.function(body[:0], source, w.types[w.functions[function]].params)
+			if source.err != nil {
 				r.fail(fmt.Errorf("function %d: %w", function, source.err))
 			}
 			out = appendSized(out, body)
@@ -129,7 +130,8 @@ func (w *rewriter) addLocal(out []byte, r *reader, params int) ([]byte, int) {
 		locals += uint64(r.u32())
 		r.valueType()
 	}
-	if w.locals += locals; locals > maxLocals || w.locals > maxModuleLocals {
+	w.locals += locals
+	if locals > maxLocals || w.locals > maxModuleLocals {
 		r.failf("it has more than %d locals, or the module has more than %d", maxLocals, maxModuleLocals)
 		return out, 0
 	}
@@ -180,7 +182,7 @@ func (w *rewriter) reference(b []byte, function uint64) []byte {
 // refuelBody leaves native code with memory.grow 0, which lets Go preempt the goroutine, and then
 // traps if the host has asked for a stop.
 func (w *rewriter) refuelBody() []byte {
-	b := setGlobal(appendConst([]byte{0}, tankful), w.fuel)
+	b := setGlobal(appendConst([]byte{0}, refill), w.fuel)
 	b = getGlobal(append(appendConst(b, 0), opMemoryGrow, 0, opDrop), w.stop)
 	return append(b, opIf, typeEmpty, opUnreachable, opEnd, opEnd)
 }

@@ -100,11 +100,11 @@ func TestBulkOperationsBurnFuelByLengthAndStillWork(t *testing.T) {
 		{Name: "fill", Params: w.I32, Body: w.Const32(0) + w.Const32(7) + w.Get(0) + w.MemoryFill},
 	}})
 	fuel := guest.ExportedGlobal(ExportFuel).(api.MutableGlobal)
-	fuel.Set(tankful)
+	fuel.Set(refill)
 	if _, err := guest.ExportedFunction("fill").Call(t.Context(), length); err != nil {
 		t.Fatal(err)
 	}
-	if burnt := tankful - fuel.Get(); burnt != length>>bulkShift {
+	if burnt := refill - fuel.Get(); burnt != length>>bulkShift {
 		t.Errorf("burnt %d, want %d", burnt, length>>bulkShift)
 	}
 	if edge, _ := guest.Memory().Read(length-1, 2); string(edge) != "\x07\x00" {
@@ -118,7 +118,7 @@ func TestResultsSurviveRefuelling(t *testing.T) {
 	guest := instantiate(t, w.Module{Functions: []w.Function{
 		{Name: "sum", Params: w.I32, Results: w.I32, Body: w.Const32(0) + "\x03\x00" + step + "\x0b"},
 	}})
-	const n = 5 * tankful
+	const n = 5 * refill
 	out, err := guest.ExportedFunction("sum").Call(t.Context(), n)
 	if want := uint32(n * (n + 1) / 2 % (1 << 32)); err != nil || uint32(out[0]) != want {
 		t.Fatalf("got %v, %v; want %d", out, err, want)

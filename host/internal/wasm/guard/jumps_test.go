@@ -27,9 +27,9 @@ func TestOnlyBackwardJumpsBurnFuel(t *testing.T) {
 	for body, want := range map[string]uint64{twoTargets("", ""): 1, twoTargets(jump(1, 1), ""): 1, twoTargets(w.Get(1)+w.If("\x0f")+w.Const32(1)+w.Set(1)+jump(1, 1), back): 2} {
 		guest := instantiate(t, w.Module{Functions: []w.Function{{Name: "run", Locals: w.I32 + w.I32, Body: body}}})
 		fuel := guest.ExportedGlobal(ExportFuel).(api.MutableGlobal)
-		fuel.Set(tankful)
-		if _, err := guest.ExportedFunction("run").Call(t.Context()); err != nil || tankful-fuel.Get() != want {
-			t.Errorf("% x burnt %d, want %d; %v", body, tankful-fuel.Get(), want, err)
+		fuel.Set(refill)
+		if _, err := guest.ExportedFunction("run").Call(t.Context()); err != nil || refill-fuel.Get() != want {
+			t.Errorf("% x burnt %d, want %d; %v", body, refill-fuel.Get(), want, err)
 		}
 	}
 }

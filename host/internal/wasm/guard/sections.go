@@ -36,7 +36,8 @@ func (m *module) readTypes(r *reader) {
 	list := func() (string, int) {
 		var names []string
 		r.each(func() {
-			if names = append(names, r.valueType()); len(names) > maxSignature {
+			names = append(names, r.valueType())
+			if len(names) > maxSignature {
 				r.failf("a function has more than %d parameters or results", maxSignature)
 			}
 		})
@@ -48,7 +49,8 @@ func (m *module) readTypes(r *reader) {
 		}
 		params, n := list()
 		results, _ := list()
-		if m.types = append(m.types, signature{params + " -> " + results, n}); len(m.types) > maxTypes {
+		m.types = append(m.types, signature{params + " -> " + results, n})
+		if len(m.types) > maxTypes {
 			r.failf("it has more than %d types", maxTypes)
 		}
 	})
@@ -70,7 +72,8 @@ func (m *module) readFunctions(r *reader) { r.each(func() { m.readFunction(r) })
 
 func (m *module) readFunction(r *reader) int {
 	t := r.index("type", len(m.types))
-	if m.functions = append(m.functions, t); len(m.functions) > maxFunctions {
+	m.functions = append(m.functions, t)
+	if len(m.functions) > maxFunctions {
 		r.failf("it has more than %d functions", maxFunctions)
 	}
 	return t
@@ -80,13 +83,15 @@ func (m *module) readTables(r *reader) {
 	total := uint64(0)
 	r.each(func() {
 		start := r.pos
-		if r.valueType(); r.err != nil {
+		r.valueType()
+		if r.err != nil {
 			return
 		}
 		t := table{kind: r.data[start]}
 		t.min, t.max = r.limits()
 		m.tables = append(m.tables, t)
-		if total += uint64(t.min); total > maxTableEntries || len(m.tables) > maxTables {
+		total += uint64(t.min)
+		if total > maxTableEntries || len(m.tables) > maxTables {
 			r.failf("it has more than %d tables, or more than %d entries in them", maxTables, maxTableEntries)
 		}
 	})
@@ -104,7 +109,8 @@ func (m *module) readGlobals(r *reader) {
 		r.valueType()
 		r.byte()
 		m.constant(r)
-		if m.globals++; m.globals > maxGlobals {
+		m.globals++
+		if m.globals > maxGlobals {
 			r.failf("it has more than %d globals", maxGlobals)
 		}
 	})

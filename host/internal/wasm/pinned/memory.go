@@ -1,4 +1,4 @@
-package engine
+package pinned
 
 import (
 	"errors"
@@ -7,21 +7,19 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 )
 
-var errMemory = errors.New("out of memory")
-
-// budget allocates the two memories of an instance, Extism's and then the guest's, under one limit.
-type budget struct {
-	limit, used int64
-	total       *atomic.Int64 // of all the module's instances
-	memories    []*memory
-	// exceeded says that growth was refused during this call.
-	exceeded bool
+// Memories allocates the two memories of an instance, Extism's and then the guest's, under one limit.
+type Memories struct {
+	Limit    int64
+	Total    *atomic.Int64 // the bytes of these and of all other Memories that share it
+	Exceeded bool          // set when growth is refused
+	used     int64
+	memories []*memory
 }
 
 // memory is a linear memory. Where the system allows, it lies outside the Go heap, so it never
 // moves, does not raise the collector's target, and goes back to the system on release.
 type memory struct {
-	budget *budget
+	owner  *Memories
 	kernel bool
 	mapped []byte // the reserved addresses, or nil if data is on the heap
 	data   []byte
@@ -29,18 +27,18 @@ type memory struct {
 }
 
 // Allocate implements experimental.MemoryAllocator.
-func (b *budget) Allocate(_, most uint64) experimental.LinearMemory {
-	m := &memory{budget: b, kernel: len(b.memories) == 0, mapped: reserve(min(most, uint64(b.limit)))}
+func (b *Memories) Allocate(_, most uint64) experimental.LinearMemory {
+	m := &memory{owner: b, kernel: len(b.memories) == 0, mapped: reserve(min(most, uint64(b.Limit)))}
 	b.memories = append(b.memories, m)
 	return m
 }
 
-// Reallocate implements experimental.LinearMemory. The initial sizes are checked by Compile.
+// Reallocate implements experimental.LinearMemory. wazero cannot handle a refusal of the initial size.
 func (m *memory) Reallocate(size uint64) []byte {
-	b := m.budget
+	b := m.owner
 	growth := int64(size) - int64(len(m.data))
 	switch {
-	case m.sized && b.used+growth > b.limit:
+	case m.sized && b.used+growth > b.Limit:
 		return m.refuse()
 	case m.mapped != nil && size <= uint64(len(m.mapped)) && commit(m.mapped[len(m.data):size]):
 		m.data = m.mapped[:size:size]
@@ -52,15 +50,15 @@ func (m *memory) Reallocate(size uint64) []byte {
 	}
 	m.sized = true
 	b.used += growth
-	b.total.Add(growth)
+	b.Total.Add(growth)
 	return m.data
 }
 
 func (m *memory) refuse() []byte {
-	m.budget.exceeded = true
+	m.owner.Exceeded = true
 	if m.kernel {
 		// Extism would carry on with offset 0 and overwrite its own records. wazero turns this into a trap.
-		panic(errMemory)
+		panic(errors.New("out of memory"))
 	}
 	return nil
 }
@@ -69,11 +67,11 @@ func (m *memory) refuse() []byte {
 // exits, while that call may still use the memory.
 func (*memory) Free() {}
 
-// release frees the memories. No call may be running.
-func (b *budget) release() {
+// Release frees the memories. No call may be running.
+func (b *Memories) Release() {
 	for _, m := range b.memories {
 		unreserve(m.mapped)
 	}
-	b.total.Add(-b.used)
+	b.Total.Add(-b.used)
 	b.memories, b.used = nil, 0
 }

@@ -1,6 +1,6 @@
 //go:build !unix
 
-package engine
+package pinned
 
 // Without mmap nothing can be reserved, and memories live on the Go heap.
 

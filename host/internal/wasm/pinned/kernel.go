@@ -1,4 +1,4 @@
-package engine
+package pinned
 
 import (
 	"context"
@@ -12,8 +12,7 @@ import (
 	"github.com/davit-run/davit/host/internal/wasm/guard"
 )
 
-// listenerFor picks the few functions that the host must see being called. Listeners are the only
-// way past Extism to the modules that it instantiates.
+// listenerFor picks the few functions that the host must see being called.
 func listenerFor(def api.FunctionDefinition) experimental.FunctionListener {
 	exports := func(name string) bool { return slices.Contains(def.ExportNames(), name) }
 	switch {
@@ -26,16 +25,8 @@ func listenerFor(def api.FunctionDefinition) experimental.FunctionListener {
 	return nil
 }
 
-// attach gets hold of the guest as it is first entered.
-func attach(ctx context.Context, guest api.Module, _ api.FunctionDefinition, _ []uint64, stack experimental.StackIterator) {
-	in := instanceOf(ctx)
-	in.depth = guest.ExportedGlobal(guard.ExportDepth).(api.MutableGlobal)
-	in.guest.Store(&guest)
-	if stack.Next() {
-		in.code.landmark.Store(uintptr(stack.ProgramCounter()))
-	}
-	in.abortIfEnded() // a stop that came earlier found no flag to set
-}
+// KernelMemory is the size with which the memory of Extism's kernel starts.
+const KernelMemory = 1 << 20
 
 // The layout of the memory of Extism's kernel: a root, and then blocks, each with a header.
 const (
@@ -45,8 +36,6 @@ const (
 	headerSize    = 12
 )
 
-var errBlocks = errors.New("it wrote outside an Extism block, and damaged the list of blocks")
-
 // checkBlocks runs before each function of Extism's kernel that walks its list of blocks. The kernel is
 // not guarded, and a guest that writes past a block can bend the list into a circle, which nothing could
 // then interrupt. A walk ends as long as no step wraps around the 32-bit addresses.
@@ -55,20 +44,20 @@ func checkBlocks(_ context.Context, kernel api.Module, def api.FunctionDefinitio
 		return // a guest's function of the same name
 	}
 	memory := kernel.Memory()
-	span, _ := memory.ReadUint64Le(positionField)
-	if !slices.Contains(def.ExportNames(), "alloc") {
-		// These walk as far as the offset that they look for, unless it lies outside the memory.
-		if span = params[0]; span > uint64(memory.Size()) {
-			return
-		}
+	span := params[0] // free and length walk as far as this offset, unless it lies outside the memory
+	if slices.Contains(def.ExportNames(), "alloc") {
+		span, _ = memory.ReadUint64Le(positionField)
+	} else if span > uint64(memory.Size()) {
+		return
 	}
 	for block := uint64(firstBlock); block-firstBlock < span; {
 		size, inside := memory.ReadUint32Le(uint32(block) + sizeField)
 		if !inside {
 			return // the kernel traps here, if it gets so far
 		}
-		if block += headerSize + uint64(size); block > math.MaxUint32-headerSize {
-			panic(errBlocks)
+		block += headerSize + uint64(size)
+		if block > math.MaxUint32-headerSize {
+			panic(errors.New("it wrote outside an Extism block, and damaged the list of blocks"))
 		}
 	}
 }

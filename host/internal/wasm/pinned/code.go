@@ -1,0 +1,71 @@
+// Package pinned holds every use of wazero and Extism that relies on more than their documented API.
+// TestTheLibrariesAreTheVersionsThatWereRead fails on an upgrade, and lists what to check.
+package pinned
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+
+	extism "github.com/extism/go-sdk"
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/experimental"
+)
+
+// PartialSuffix ends the name of a cache file that wazero has not finished writing.
+const PartialSuffix = ".tmp"
+
+// ErrCache marks a failure of the cache folder, and not of the module.
+var ErrCache = errors.New("the cache cannot be used")
+
+// Code is a module's native code in memory.
+type Code struct {
+	plugin *extism.CompiledPlugin
+	// cache is the module's own, because a wazero cache keeps all that it has compiled until it is closed.
+	cache  wazero.CompilationCache
+	paging sync.Once
+}
+
+// Compile builds the code of a guarded module, reading and filling wazero's cache in dir unless dir is empty.
+func Compile(ctx context.Context, guarded []byte, dir string, imports []extism.HostFunction) (_ *Code, err error) {
+	c := &Code{cache: wazero.NewCompilationCache()}
+	if dir != "" {
+		c.cache, err = wazero.NewCompilationCacheWithDir(dir)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrCache, err)
+		}
+	}
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the compiler failed: %v", p)
+		}
+		if err != nil {
+			c.Close()
+		}
+	}()
+	// With fewer than two workers a compilation cannot be cancelled.
+	ctx = experimental.WithCompilationWorkers(ctx, min(max(runtime.GOMAXPROCS(0), 2), 8))
+	ctx = experimental.WithFunctionListenerFactory(ctx, experimental.FunctionListenerFactoryFunc(listenerFor))
+	// An empty Memory leaves no room for Extism's variables or HTTP responses.
+	manifest := extism.Manifest{Wasm: []extism.Wasm{extism.WasmData{Data: guarded}}, Memory: &extism.ManifestMemory{}}
+	config := wazero.NewRuntimeConfig().WithCompilationCache(c.cache).WithDebugInfoEnabled(false)
+	c.plugin, err = extism.NewCompiledPlugin(ctx, manifest, extism.PluginConfig{EnableWasi: true, RuntimeConfig: config}, imports)
+	if errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError)) || strings.Contains(fmt.Sprint(err), "compilationcache:") {
+		err = fmt.Errorf("%w: %w", ErrCache, err)
+	}
+	return c, err
+}
+
+// Close drops the code, whose instances must be closed. wazero unmaps it in a finalizer, so its memory
+// is free only after two garbage collections.
+func (c *Code) Close() {
+	if c.plugin != nil {
+		_ = c.plugin.Close(context.Background()) // only closing an instance can fail
+	}
+	_ = c.cache.Close(context.Background())
+}
