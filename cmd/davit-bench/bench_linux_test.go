@@ -9,11 +9,12 @@ import (
 	"testing"
 )
 
-// The sizes are far too small for the figures to mean anything, so only counts are checked.
-func TestATinyBenchmarkGivesEveryResultForBothSides(t *testing.T) {
+// The sizes are far too small for the figures to mean anything, so only counts are checked. The measures over
+// Pods are left out, because they compile several modules and wait for leases.
+func TestATinyBenchmarkOfWebsitesGivesItsResultsForBothSides(t *testing.T) {
 	out := t.TempDir()
 	var printed strings.Builder
-	args := strings.Fields("-runs 1 -pods 20 -plugins 2 -websites 5 -edits 7 -idle 10ms")
+	args := strings.Fields("-measures websites -runs 1 -websites 5 -edits 7")
 	if err := run(t.Context(), append(args, "-out", out), &printed, t.Output()); err != nil {
 		t.Fatal(err)
 	}
@@ -35,6 +36,9 @@ func TestATinyBenchmarkGivesEveryResultForBothSides(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, want := range got.Settings.rows() {
+		if !strings.HasPrefix(want.ID, "websites.") && !strings.HasPrefix(want.ID, "edit.") {
+			continue
+		}
 		row := got.find(want.ID)
 		if len(row.Sides[davit].Samples) != 1 {
 			t.Errorf("%s: Davit has the samples %v, want one", want.ID, row.Sides[davit].Samples)
@@ -51,8 +55,5 @@ func TestATinyBenchmarkGivesEveryResultForBothSides(t *testing.T) {
 	}
 	if writes := got.find("websites.writes").Sides; writes[davit].Median != 15 || writes[baseline].Median < 15 || writes[applying].Median < 15 {
 		t.Errorf("5 Websites take 15 writes, and the API server counted %+v", writes)
-	}
-	if size := got.Facts.PodBytes; size < 7500 || size > 9000 {
-		t.Errorf("a Pod has %d bytes, want about 8 KB", size)
 	}
 }

@@ -50,7 +50,7 @@ func (b *bench) buildModule(ctx context.Context, name string) error {
 	if name == websiteName {
 		source, flags = websiteSource, "-s -w"
 	}
-	_, err := goTool(ctx, []string{"GOOS=wasip1", "GOARCH=wasm"}, "build", "-buildmode=c-shared", "-ldflags", flags, "-o", b.modulePath(name), source)
+	_, err := goTool(ctx, []string{"GOOS=wasip1", "GOARCH=wasm"}, "build", "-buildmode=c-shared", "-trimpath", "-ldflags", flags, "-o", b.modulePath(name), source)
 	return err
 }
 

@@ -108,7 +108,7 @@ func (s settings) rows() []row {
 		define("failover.cpu", seconds, 0, "CPU of the standby, failover"),
 		define("upgrade.cpu", seconds, 0, "CPU, upgrade"),
 		define("upgrade.time", seconds, 0, "Upgrade to the new version's first reconcile"),
-		define("upgrade.floor", seconds, 0, "The measure of the pause, with no upgrade"),
+		define("upgrade.floor", seconds, 0, "Longest gap between writes, without an upgrade"),
 		define("fleet.time", seconds, 0, "Cold start of "+fleet),
 		define("freed.memory", bytes, 0, "Memory, "+fleet+", idle, baseline told to free all it can"),
 

@@ -37,7 +37,7 @@ requests{code="200",resource="websites",scope="resource",subresource="",verb="PA
 requests{code="200",resource="services",scope="resource",subresource="",verb="GET"} 16
 requests_seconds{code="201",resource="services",scope="resource",subresource="",verb="POST"} 32
 `
-	if got, err := sum(text, "requests", controllerWrite.MatchString); got != 7 || err != nil {
+	if got, err := sum(text, "requests", controllerWrite); got != 7 || err != nil {
 		t.Errorf("got %v, %v; want 7", got, err)
 	}
 	if _, err := sum(text, "renamed", nil); err == nil {

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 )
 
 // A scrape costs the process that is being measured about a millisecond, so they are spaced out.
@@ -46,29 +48,25 @@ func (p *process) awaitReady(ctx context.Context) error {
 }
 
 // sum adds up the series of a metric, in Prometheus's text format, whose labels pass the filter, if there is one.
-func sum(text, metric string, filter func(labels string) bool) (float64, error) {
-	total, found := 0.0, false
-	for line := range strings.Lines(text) {
-		rest, ok := strings.CutPrefix(line, metric)
-		if !ok || strings.IndexAny(rest, "{ ") != 0 {
-			continue
-		}
-		found = true
-		if end := strings.LastIndexByte(rest, ' '); filter == nil || filter(rest[:max(end, 0)]) {
-			value, err := strconv.ParseFloat(strings.TrimSpace(rest[end+1:]), 64)
-			if err != nil {
-				return 0, fmt.Errorf("reading the metric %s: %w", metric, err)
-			}
-			total += value
-		}
+func sum(text, metric string, filter func(model.Metric) bool) (total float64, err error) {
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
+	if err != nil {
+		return 0, fmt.Errorf("reading the metric %s: %w", metric, err)
 	}
-	if !found {
+	if families[metric] == nil {
 		return 0, fmt.Errorf("there is no metric %s", metric)
 	}
-	return total, nil
+	samples, err := expfmt.ExtractSamples(&expfmt.DecodeOptions{}, families[metric])
+	for _, s := range samples {
+		if filter == nil || filter(s.Metric) {
+			total += float64(s.Value)
+		}
+	}
+	return total, err
 }
 
-func (p *process) metric(ctx context.Context, name string, filter func(labels string) bool) (float64, error) {
+func (p *process) metric(ctx context.Context, name string, filter func(model.Metric) bool) (float64, error) {
 	text, err := p.get(ctx, "/metrics")
 	if err != nil {
 		return 0, err
@@ -78,11 +76,11 @@ func (p *process) metric(ctx context.Context, name string, filter func(labels st
 
 // reconciles counts those that have ended: all of them, or only those that succeeded.
 func (p *process) reconciles(ctx context.Context, succeeded bool) (float64, error) {
-	name, success := "controller_runtime_reconcile_total", `result="success"`
+	name, success := "controller_runtime_reconcile_total", model.LabelValue("success")
 	if p.side == davit {
-		name, success = "davit_reconciles_total", `result="done"`
+		name, success = "davit_reconciles_total", "done"
 	}
-	return p.metric(ctx, name, func(labels string) bool { return !succeeded || strings.Contains(labels, success) })
+	return p.metric(ctx, name, func(labels model.Metric) bool { return !succeeded || labels["result"] == success })
 }
 
 // awaitReconciles returns when that many have succeeded. It asks more often as the end comes near.

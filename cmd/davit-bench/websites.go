@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"time"
 
+	"github.com/prometheus/common/model"
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -27,9 +27,14 @@ const editPause = 2 * time.Millisecond
 var (
 	websiteResource    = schema.GroupVersionResource{Group: "example.davit.dev", Version: "v1", Resource: "websites"}
 	deploymentResource = appsv1.SchemeGroupVersion.WithResource("deployments")
-	// controllerWrite matches the labels of the API server's count of requests that only a controller sends.
-	controllerWrite = regexp.MustCompile(`(resource="(deployments|services)"|resource="websites".*subresource="status").*verb="(POST|PUT|PATCH|APPLY|DELETE)"`)
 )
+
+// controllerWrite selects, from the API server's count of requests, those that only a controller sends.
+func controllerWrite(labels model.Metric) bool {
+	resource := labels["resource"]
+	managed := resource == "deployments" || resource == "services" || resource == "websites" && labels["subresource"] == "status"
+	return managed && slices.Contains([]model.LabelValue{"POST", "PUT", "PATCH", "APPLY", "DELETE"}, labels["verb"])
+}
 
 // sites is one run of a Website controller.
 type sites struct {
@@ -138,7 +143,7 @@ func (w *sites) tally(ctx context.Context) (t tally, err error) {
 		return t, err
 	}
 	t.cpu = u.cpu
-	t.writes, err = sum(string(text), "apiserver_request_total", controllerWrite.MatchString)
+	t.writes, err = sum(string(text), "apiserver_request_total", controllerWrite)
 	return t, err
 }
 
