@@ -12,6 +12,7 @@ import (
 
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 	"github.com/davit-run/davit/host/internal/testing/wasmtest"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
@@ -45,18 +46,18 @@ func TestEachBadPluginGetsOneMessageAndStopsNoOther(t *testing.T) {
 	e.install("waiting", waiting, "  - {apiGroups: [absent.example.com], resources: [things], verbs: [list, watch]}")
 	e.install("good", e.guest("good"))
 
-	h := e.start(plane.RESTConfig())
-	h.await("", host.PluginFailed, "unparsable/plugin.yaml: not valid YAML")
-	h.await("waiting", host.PluginWaiting, "watch absent")
+	h := e.start(e.Cluster.RESTConfig())
+	await(h, "", host.PluginFailed, "unparsable/plugin.yaml: not valid YAML")
+	await(h, "waiting", host.PluginWaiting, "watch absent")
 	for name, b := range bad {
-		e.contains(h.await(name, host.PluginFailed, b.want).Error, filepath.Join(e.dir, name, "plugin.yaml"))
+		e.contains(await(h, name, host.PluginFailed, b.want).Error, filepath.Join(e.dir, name, "plugin.yaml"))
 	}
 	e.wantServedBy("good")
-	e.eventually(func() error {
-		ready := h.serve(http.MethodGet, "/readyz")
-		return unless(ready.Code == http.StatusOK, "%s", ready.Body)
+	hosttest.Await(e.T, func() error {
+		ready := request(h, http.MethodGet, "/readyz")
+		return hosttest.Expect(ready.Code == http.StatusOK, "%s", ready.Body)
 	})
-	if n := strings.Count(h.log.String(), "level=ERROR"); n != len(bad)+1 {
+	if n := strings.Count(h.Log(), "level=ERROR"); n != len(bad)+1 {
 		t.Errorf("%d errors were logged for %d bad manifests", n, len(bad)+1)
 	}
 	e.contains(fmt.Sprint(h.WaitIdle(t.Context())), "plugin.yaml")
@@ -66,19 +67,19 @@ func TestAnUnreachableClusterGivesOneMessageAndTheHostKeepsTrying(t *testing.T) 
 	t.Parallel()
 	e := newEnv(t)
 	e.install("app", e.guest("1"))
-	proxy := e.proxy()
+	proxy := e.NewProxy()
 	var attempts atomic.Int32
 	restore := proxy.Intercept(func(controlplane.Request, http.ResponseWriter, func(http.ResponseWriter)) {
 		attempts.Add(1)
 		panic(http.ErrAbortHandler)
 	})
 	h := e.start(proxy.RESTConfig(), withElection, withResources)
-	e.eventually(func() error { return unless(attempts.Load() >= 4, "the host has stopped trying") })
+	hosttest.Await(e.T, func() error { return hosttest.Expect(attempts.Load() >= 4, "the host has stopped trying") })
 
 	want := "cannot reach the API server at " + proxy.RESTConfig().Host
-	e.contains(h.log.String(), want, "check that the cluster is up")
-	e.contains(h.serve(http.MethodGet, "/readyz").Body.String(), "not ready", want)
-	if log := h.log.String(); strings.Count(log, "level=ERROR")+strings.Count(log, "level=WARN") != 1 || h.serve(http.MethodGet, "/healthz").Code != http.StatusOK {
+	e.contains(h.Log(), want, "check that the cluster is up")
+	e.contains(h.Page("/readyz"), "not ready", want)
+	if log := h.Log(); strings.Count(log, "level=ERROR")+strings.Count(log, "level=WARN") != 1 || request(h, http.MethodGet, "/healthz").Code != http.StatusOK {
 		t.Errorf("want one message and a healthy host")
 	}
 	restore()
@@ -86,7 +87,7 @@ func TestAnUnreachableClusterGivesOneMessageAndTheHostKeepsTrying(t *testing.T) 
 }
 
 func TestAHostThatCannotStartSaysWhatToChange(t *testing.T) {
-	e := env{TB: t, dir: t.TempDir()}
+	e := newEnv(t)
 	e.write("broken", "clusters: 3")
 	t.Setenv("KUBECONFIG", filepath.Join(e.dir, "none"))
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
@@ -102,7 +103,7 @@ func TestAHostThatCannotStartSaysWhatToChange(t *testing.T) {
 		"choose another with --admin-addr": func(c *host.Config) { c.AdminAddr = taken.Addr().String() },
 	} {
 		config := host.DefaultConfig()
-		config.Kubeconfig = plane.Kubeconfig()
+		config.Kubeconfig = e.Cluster.Kubeconfig()
 		adjust(&config)
 		h, err := host.New(config)
 		if err == nil {

@@ -7,11 +7,12 @@ import (
 	"testing"
 
 	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 func TestCheckReportsWatchesAndThoseThatPermissionsDoNotCover(t *testing.T) {
 	t.Parallel()
-	e := env{t, "web", t.TempDir()}
+	e := env{&hosttest.Env{T: t, NS: "web"}, t.TempDir()}
 	g := e.guest("1")
 	g.watch = `{"name":"people","controller":"main","apiVersion":"test.example.com/v1","kind":"Person"}`
 	crd, err := os.ReadFile("testdata/record.yaml")

@@ -9,42 +9,34 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/tidwall/gjson"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/discovery"
 
+	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 func (e env) manifests(opts host.ManifestOptions) string {
-	e.Helper()
-	yaml, _, err := host.Manifests(e.Context(), opts)
+	e.T.Helper()
+	yaml, _, err := host.Manifests(e.T.Context(), opts)
 	e.must(err)
 	return yaml
-}
-
-// as returns credentials that hold a service account's token and nothing more.
-func (e env) as(namespace, account string) *rest.Config {
-	e.Helper()
-	body, err := api.Post().AbsPath("/api/v1/namespaces", namespace, "serviceaccounts", account, "token").Body([]byte(`{"spec":{}}`)).DoRaw(e.Context())
-	e.must(err)
-	config := rest.AnonymousClientConfig(plane.RESTConfig())
-	config.BearerToken = gjson.GetBytes(body, "status.token").Str
-	return config
 }
 
 func TestThePrintedDeploymentMeetsTheRestrictedStandard(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	e.apply(e.manifests(host.ManifestOptions{}))
-	spec := e.get("/apis/apps/v1/namespaces/davit-system/deployments/davit").Get("spec")
+	e.ApplyAll(e.manifests(host.ManifestOptions{}))
+	spec := e.Get(abi.Key{APIVersion: "apps/v1", Kind: "Deployment", Namespace: "davit-system", Name: "davit"}).Get("spec")
+	api := discovery.NewDiscoveryClientForConfigOrDie(e.Cluster.RESTConfig()).RESTClient()
 	admit := func(podSpec string) error {
 		pod := `{"metadata":{"name":"davit"},"spec":` + podSpec + `}`
 		return api.Post().AbsPath("/api/v1/namespaces/davit-system/pods").Param("dryRun", "All").Body([]byte(pod)).Do(t.Context()).Error()
 	}
 	podSpec := spec.Get("template.spec").Raw
-	e.eventually(func() error { // until admission has seen the namespace's label
+	hosttest.Await(e.T, func() error { // until admission has seen the namespace's label
 		err := admit(strings.Replace(podSpec, `"runAsNonRoot":true`, `"runAsNonRoot":false`, 1))
-		return unless(strings.Contains(fmt.Sprint(err), `violates PodSecurity "restricted`), "a worse Pod gives %v", err)
+		return hosttest.Expect(strings.Contains(fmt.Sprint(err), `violates PodSecurity "restricted`), "a worse Pod gives %v", err)
 	})
 	if err := admit(podSpec); err != nil || spec.Get("replicas").Int() != 2 {
 		t.Errorf("%d replicas; admission says %v", spec.Get("replicas").Int(), err)
@@ -76,38 +68,38 @@ func TestThePrintedRBACIsAllThatAHostNeeds(t *testing.T) {
 				}
 				open.ServeHTTP(w, r)
 			}))
-			own := e.ns + ".example.com/own"
+			own := e.NS + ".example.com/own"
 			g := e.guest("v1")
-			g.call = fmt.Sprintf(`{"patch":{"key":{"apiVersion":"v1","kind":"ConfigMap","namespace":%q,"name":"held"},"body":{"metadata":{"finalizers":[%q]}}}}`, e.ns, own)
-			spec := []string{"finalizers: [" + own + "]", "configFrom: [{secretRef: {namespace: " + e.ns + ", name: token}}]"}
+			g.call = fmt.Sprintf(`{"patch":{"key":{"apiVersion":"v1","kind":"ConfigMap","namespace":%q,"name":"held"},"body":{"metadata":{"finalizers":[%q]}}}}`, e.NS, own)
+			spec := []string{"finalizers: [" + own + "]", "configFrom: [{secretRef: {namespace: " + e.NS + ", name: token}}]"}
 			if account != "" {
-				spec = append(spec, "serviceAccount: {namespace: "+e.ns+", name: "+account+"}")
+				spec = append(spec, "serviceAccount: {namespace: "+e.NS+", name: "+account+"}")
 			}
 			image := e.push(server, g, spec...)
-			plugin := e.manifests(host.ManifestOptions{Plugin: image, Name: "shard", Namespace: e.ns, PullSecrets: []string{"pull"}})
+			plugin := e.manifests(host.ManifestOptions{Plugin: image, Name: "shard", Namespace: e.NS, PullSecrets: []string{"pull"}})
 			e.contains(plugin, image+"@sha256:")
 			locked.Store(true)
 
-			e.createMap("held")
+			e.Apply(e.ConfigMap("held"), "")
 			e.applySecret("token", "stringData: {token: t}")
-			e.apply(e.manifests(host.ManifestOptions{Name: "shard", Namespace: e.ns, PluginSelector: "test=" + e.ns}))
-			e.apply(plugin)
-			h := e.start(e.as(e.ns, "shard"), withResources, withElection, func(c *host.Config) { c.LeaseName = "shard" })
-			h.await(e.ns, host.PluginFailed, `secrets "pull" not found`)
+			e.ApplyAll(e.manifests(host.ManifestOptions{Name: "shard", Namespace: e.NS, PluginSelector: "test=" + e.NS}))
+			e.ApplyAll(plugin)
+			h := e.start(e.Account("shard"), withResources, withElection, func(c *host.Config) { c.LeaseName = "shard" })
+			await(h, e.NS, host.PluginFailed, `secrets "pull" not found`)
 
 			login := base64.StdEncoding.EncodeToString([]byte("puller:hunter2"))
 			e.applySecret("pull", fmt.Sprintf(`type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: '{"auths":{%q:{"auth":%q}}}'}`, server.URL, login))
 			e.awaitResource("Running", "CurrentVersion")
 			e.wantServedBy("v1")
-			e.contains(e.get(e.mapPath("held")).Raw, own)
+			e.contains(e.Get(e.ConfigMap("held")).Raw, own)
 
-			e.delete(pluginsPath + e.ns)
-			e.eventually(func() error {
+			e.Delete(e.resource())
+			hosttest.Await(e.T, func() error {
 				removed := h.Status().Removed
-				return unless(len(removed) == 1 && removed[0].Count == 1 && removed[0].Error == "", "the report is %+v", removed)
+				return hosttest.Expect(len(removed) == 1 && removed[0].Count == 1 && removed[0].Error == "", "the report is %+v", removed)
 			})
-			h.stop()
-			if holder := e.get("/apis/coordination.k8s.io/v1/namespaces/" + e.ns + "/leases/shard").Get("spec.holderIdentity").Str; holder != "" {
+			h.Stop()
+			if holder := e.Get(e.Key("coordination.k8s.io/v1", "Lease", "shard")).Get("spec.holderIdentity").Str; holder != "" {
 				t.Errorf("the lease is still held by %s", holder)
 			}
 		})

@@ -2,18 +2,19 @@ package host_test
 
 import (
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 func (e env) release(opts host.ReleaseOptions) (string, error) {
-	opts.Kubeconfig = plane.Kubeconfig()
-	objects, err := host.Release(e.Context(), opts)
+	opts.Kubeconfig = e.Cluster.Kubeconfig()
+	objects, err := host.Release(e.T.Context(), opts)
 	var names []string
 	for _, o := range objects {
 		names = append(names, o.String())
@@ -24,39 +25,39 @@ func (e env) release(opts host.ReleaseOptions) (string, error) {
 func TestAReloadKeepsFinalizersAndARemovalReportsThemUntilReleased(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	own, other := e.ns+".example.com/own", "example.com/other"
-	e.apply(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: %s, finalizers: [%s, orphan]}}", e.ns, other))
+	own, other := e.NS+".example.com/own", "example.com/other"
+	e.ApplyAll(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: %s, finalizers: [%s, orphan]}}", e.NS, other))
 	wantFinalizers := func(want ...string) {
 		t.Helper()
-		if got := e.get(e.mapPath("held")).Get("metadata.finalizers").Raw; got != `["`+strings.Join(want, `","`)+`"]` {
+		if got := e.Get(e.ConfigMap("held")).Get("metadata.finalizers").Raw; got != `["`+strings.Join(want, `","`)+`"]` {
 			t.Fatalf("the finalizers are %s, want %v", got, want)
 		}
 	}
 	g, listed := e.guest("1"), "finalizers: ["+own+", orphan]"
 	g.call = fmt.Sprintf(`{"patch":{"key":{"apiVersion":"v1","kind":"ConfigMap","namespace":%q,"name":"held"},`+
-		`"body":{"metadata":{"finalizers":[%q,"orphan",%q]}}}}`, e.ns, other, own)
+		`"body":{"metadata":{"finalizers":[%q,"orphan",%q]}}}}`, e.NS, other, own)
 	e.install("app", g, listed)
-	h := e.start(plane.RESTConfig())
-	h.idle()
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
 	wantFinalizers(other, "orphan", own)
 
 	e.install("app", e.guest("2"), listed)
-	h.idle()
+	h.Idle()
 	wantFinalizers(other, "orphan", own)
-	e.contains(h.serve(http.MethodGet, "/metrics").Body.String(), `davit_guest_memory_bytes{plugin="app"}`, `davit_plugin_loads_total{plugin="app",result="success"} 2`)
+	e.contains(h.Page("/metrics"), `davit_guest_memory_bytes{plugin="app"}`, `davit_plugin_loads_total{plugin="app",result="success"} 2`)
 	if removed := h.Status().Removed; len(removed) != 0 {
 		t.Errorf("a reload is reported as a removal: %+v", removed)
 	}
 
 	records, kept := len(e.records().Array()), filepath.Join(t.TempDir(), "app")
 	e.must(os.Rename(filepath.Join(e.dir, "app"), kept))
-	e.eventually(func() error { return unless(len(h.Status().Removed) == 1, "the removal is not reported") })
-	want := "ConfigMap/" + e.ns + "/held"
+	hosttest.Await(e.T, func() error { return hosttest.Expect(len(h.Status().Removed) == 1, "the removal is not reported") })
+	want := "ConfigMap/" + e.NS + "/held"
 	if r := h.Status().Removed[0]; r.Plugin != "app" || r.Count != 1 || r.Objects[0].String() != want || r.Error != "" {
 		t.Errorf("the report is %+v", r)
 	}
-	e.contains(h.log.String(), `fix="davit release --finalizer `+own+`"`)
-	metrics := h.serve(http.MethodGet, "/metrics").Body.String()
+	e.contains(h.Log(), `fix="davit release --finalizer `+own+`"`)
+	metrics := h.Page("/metrics")
 	e.contains(metrics, "davit_leftover_objects 1")
 	if strings.Contains(metrics, `plugin="app"`) || len(h.Status().Stores) != 0 || len(e.records().Array()) != records {
 		t.Errorf("the removal left series or stores, or deleted objects:\n%s", metrics)
@@ -69,20 +70,22 @@ func TestAReloadKeepsFinalizersAndARemovalReportsThemUntilReleased(t *testing.T)
 		}
 	}
 	wantFinalizers(other, "orphan")
-	e.eventually(func() error { return unless(len(h.Status().Removed) == 0, "the report outlives the finalizers") })
+	hosttest.Await(e.T, func() error {
+		return hosttest.Expect(len(h.Status().Removed) == 0, "the report outlives the finalizers")
+	})
 }
 
 func TestReleaseReachesANamespacesSpecButNeverKubernetesOwnFinalizer(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	own, name := e.ns+".example.com/own", e.ns+"-held"
-	e.apply(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s, finalizers: [%s]}, spec: {finalizers: [%[2]s]}}", name, own))
+	own, name := e.NS+".example.com/own", e.NS+"-held"
+	e.ApplyAll(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s, finalizers: [%s]}, spec: {finalizers: [%[2]s]}}", name, own))
 	e.write("plugin.yaml", e.manifest("app", "path: m.wasm",
 		`  - {apiGroups: [""], resources: [namespaces/finalize], verbs: [update]}`, "finalizers: [kubernetes, "+own+"]"))
 	if got, err := e.release(host.ReleaseOptions{Plugin: e.dir}); got != "Namespace/"+name || err != nil {
 		t.Fatalf("got %q, %v", got, err)
 	}
-	if got := e.get("/api/v1/namespaces/" + name).Get("[metadata.finalizers,spec.finalizers]").Raw; got != `[["kubernetes"]]` {
+	if got := e.Get(abi.Key{APIVersion: "v1", Kind: "Namespace", Name: name}).Get("[metadata.finalizers,spec.finalizers]").Raw; got != `[["kubernetes"]]` {
 		t.Errorf("the finalizers are %s", got)
 	}
 	_, err := e.release(host.ReleaseOptions{Finalizers: []string{"kubernetes"}})
@@ -93,16 +96,16 @@ func TestReleaseRefusesWhileAPluginResourceIsActive(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.installPluginCRD()
-	own := e.ns + ".example.com/own"
-	e.apply(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: %s, finalizers: [%s]}}", e.ns, own))
-	e.delete(e.mapPath("held"))
-	plugin := e.manifest(e.ns, "image: localhost:1/never:pulled", "finalizers: ["+own+"]")
-	e.apply(plugin)
-	_, err := e.release(host.ReleaseOptions{Plugin: e.ns})
+	own := e.NS + ".example.com/own"
+	e.ApplyAll(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: %s, finalizers: [%s]}}", e.NS, own))
+	e.Delete(e.ConfigMap("held"))
+	plugin := e.manifest(e.NS, "image: localhost:1/never:pulled", "finalizers: ["+own+"]")
+	e.ApplyAll(plugin)
+	_, err := e.release(host.ReleaseOptions{Plugin: e.NS})
 	e.contains(fmt.Sprint(err), "delete or suspend it first")
 
-	e.apply(plugin + "  suspend: true\n")
-	if _, err := e.release(host.ReleaseOptions{Plugin: e.ns}); err != nil || e.get(e.mapPath("held")).Get("code").Int() != http.StatusNotFound {
+	e.ApplyAll(plugin + "  suspend: true\n")
+	if _, err := e.release(host.ReleaseOptions{Plugin: e.NS}); err != nil || e.Get(e.ConfigMap("held")).Get("metadata.uid").Exists() {
 		t.Errorf("the terminating object did not go: %v", err)
 	}
 }

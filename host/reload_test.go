@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 func TestKubeletVolumeSwapsLoadOnceEachAndEndOnTheNewest(t *testing.T) {
@@ -27,14 +28,16 @@ func TestKubeletVolumeSwapsLoadOnceEachAndEndOnTheNewest(t *testing.T) {
 	publish(1)
 	link("..data/m.wasm", "m.wasm")
 	link("..data/plugin.yaml", "plugin.yaml")
-	h := e.start(plane.RESTConfig())
-	h.idle()
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
 	for n := 2; n <= 4; n++ {
 		publish(n)
-		e.eventually(func() error { return unless(h.Status().Plugins[0].Loads >= uint64(n), "swap %d was not loaded", n) })
+		hosttest.Await(e.T, func() error {
+			return hosttest.Expect(h.Status().Plugins[0].Loads >= uint64(n), "swap %d was not loaded", n)
+		})
 	}
-	h.idle()
-	if plugins := h.Status().Plugins; len(plugins) != 1 || plugins[0].Loads != 4 || strings.Contains(h.log.String(), "level=ERROR") {
+	h.Idle()
+	if plugins := h.Status().Plugins; len(plugins) != 1 || plugins[0].Loads != 4 || strings.Contains(h.Log(), "level=ERROR") {
 		t.Errorf("want one plugin, four loads and no error, have %+v", plugins)
 	}
 	if config := e.wantServedBy("4").Get("init.config").Raw; config != "4" {
@@ -46,14 +49,14 @@ func TestKubeletVolumeSwapsLoadOnceEachAndEndOnTheNewest(t *testing.T) {
 func TestAHundredReloadsUnderLoadLoseNoEventAndKeepNoOldModule(t *testing.T) {
 	const reloads, ballast = 100, 256 << 10
 	e := newEnv(t)
-	proxy := e.proxy()
-	version := func(n int) guest { return guest{namespace: e.ns, version: strconv.Itoa(n), ballast: ballast} }
+	proxy := e.NewProxy()
+	version := func(n int) guest { return guest{namespace: e.NS, version: strconv.Itoa(n), ballast: ballast} }
 	e.install("app", version(0))
 	h := e.start(proxy.RESTConfig())
-	h.idle()
+	h.Idle()
 
 	usage := func() (heap int64, goroutines int) {
-		h.idle()
+		h.Idle()
 		runtime.GC()
 		runtime.GC() // the first only empties the pools
 		var stats runtime.MemStats
@@ -65,12 +68,12 @@ func TestAHundredReloadsUnderLoadLoseNoEventAndKeepNoOldModule(t *testing.T) {
 	for n := 1; n <= reloads; n++ {
 		e.write("app/.next", version(n).wasm())
 		e.must(os.Rename(filepath.Join(e.dir, "app/.next"), filepath.Join(e.dir, "app/m.wasm")))
-		e.eventually(func() error {
+		hosttest.Await(e.T, func() error {
 			name := fmt.Sprintf("load-%d", deleted)
-			e.createMap(name)
-			e.delete(e.mapPath(name))
+			e.Apply(e.ConfigMap(name), "")
+			e.Delete(e.ConfigMap(name))
 			deleted++
-			return unless(h.Status().Plugins[0].Loads > uint64(n), "version %d was not loaded", n)
+			return hosttest.Expect(h.Status().Plugins[0].Loads > uint64(n), "version %d was not loaded", n)
 		})
 		if n == reloads/5 {
 			heapBefore, goroutinesBefore = usage()
@@ -103,19 +106,19 @@ func TestTheOldVersionRunsUntilAModuleIsWhole(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.install("app", e.guest("old"))
-	h := e.start(plane.RESTConfig())
-	old := h.await("app", host.PluginRunning, "")
+	h := e.start(e.Cluster.RESTConfig())
+	old := await(h, "app", host.PluginRunning, "")
 
 	next := e.guest("new").wasm()
 	for _, stage := range []struct{ content, reason string }{{"", "m.wasm"}, {next[:len(next)/2], "truncated"}} {
 		e.write("app/m.wasm", stage.content)
-		if p := h.await("app", host.PluginFailed, stage.reason); p.Digest != old.Digest {
+		if p := await(h, "app", host.PluginFailed, stage.reason); p.Digest != old.Digest {
 			t.Errorf("the running digest changed to %q", p.Digest)
 		}
 		e.wantServedBy("old")
 	}
 	e.write("app/m.wasm", next)
-	if p := h.await("app", host.PluginRunning, ""); p.Loads != 2 || p.Digest == old.Digest || p.Error != "" {
+	if p := await(h, "app", host.PluginRunning, ""); p.Loads != 2 || p.Digest == old.Digest || p.Error != "" {
 		t.Errorf("after the whole module: %+v", p)
 	}
 	e.wantServedBy("new")
@@ -125,8 +128,8 @@ func TestADamagedManifestLeavesTheOldVersionRunning(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.install("app", e.guest("old"))
-	h := e.start(plane.RESTConfig())
-	h.idle()
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
 	whole := e.manifest("app", "path: m.wasm")
 	for content, reason := range map[string]string{
 		"":                                  "no longer holds a Plugin",
@@ -135,11 +138,11 @@ func TestADamagedManifestLeavesTheOldVersionRunning(t *testing.T) {
 		whole + "  limts: {}\n":             `did you mean "limits"`,
 	} {
 		e.write("app/plugin.yaml", content)
-		h.await("app", host.PluginFailed, reason)
+		await(h, "app", host.PluginFailed, reason)
 		e.wantServedBy("old")
 	}
 	e.write("app/plugin.yaml", "# the same again\n"+whole)
-	if p := h.await("app", host.PluginRunning, ""); p.Loads != 1 {
+	if p := await(h, "app", host.PluginRunning, ""); p.Loads != 1 {
 		t.Errorf("an unchanged plugin was loaded %d times", p.Loads)
 	}
 }
@@ -148,19 +151,19 @@ func TestAPermissionIsTakenAwayAtOnceEvenIfTheNewVersionIsBroken(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.install("app", e.guest("old"))
-	h := e.start(plane.RESTConfig())
-	h.idle()
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
 	e.write("app/plugin.yaml", strings.Replace(e.manifest("app", "path: missing.wasm"), "verbs: [create]", "verbs: [get]", 1))
-	h.await("app", host.PluginFailed, "missing.wasm does not exist")
-	e.createMap("after")
-	e.eventually(func() error {
-		return unless(len(h.History("configmap", e.ns, "after")) > 0, "the old version has stopped")
+	await(h, "app", host.PluginFailed, "missing.wasm does not exist")
+	e.Apply(e.ConfigMap("after"), "")
+	hosttest.Await(e.T, func() error {
+		return hosttest.Expect(len(h.History("configmap", e.NS, "after")) > 0, "the old version has stopped")
 	})
 	if n := len(e.records().Array()); n != 0 {
 		t.Errorf("the old version created %d Records without the permission", n)
 	}
 	e.write("app/plugin.yaml", e.manifest("app", "path: m.wasm"))
-	h.idle()
+	h.Idle()
 	e.wantServedBy("old")
 }
 
@@ -168,21 +171,21 @@ func TestANewVersionWaitsBesideTheOldUntilItsWatchesSync(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.install("app", e.guest("old"))
-	h := e.start(plane.RESTConfig())
-	h.idle()
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
 
-	group := e.ns + ".example.com"
+	group := e.NS + ".example.com"
 	next := e.guest("new")
 	next.watch = `{"name":"later","controller":"main","apiVersion":"` + group + `/v1","kind":"Record"}`
 	e.write("app/next.wasm", next.wasm())
 	e.write("app/plugin.yaml", e.manifest("app", "path: next.wasm", "  - {apiGroups: ["+group+"], resources: [records], verbs: [list, watch]}"))
-	h.await("app", host.PluginWaiting, "watch later")
+	await(h, "app", host.PluginWaiting, "watch later")
 	e.wantServedBy("old")
 
 	crd, err := os.ReadFile("testdata/record.yaml")
 	e.must(err)
-	e.apply(strings.ReplaceAll(string(crd), "test.example.com", group))
-	h.await("app", host.PluginRunning, "")
+	e.ApplyAll(strings.ReplaceAll(string(crd), "test.example.com", group))
+	await(h, "app", host.PluginRunning, "")
 	e.wantServedBy("new")
 }
 
@@ -190,15 +193,15 @@ func TestANameClaimedTwiceIsReportedAndTheRunningPluginStays(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.install("app", e.guest("first"))
-	h := e.start(plane.RESTConfig())
-	h.idle()
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
 	e.write("aaa/m.wasm", e.guest("second").wasm())
 	e.write("aaa/plugin.yaml", e.manifest("app", "path: m.wasm"))
-	h.await("app", host.PluginConflict, "already declared by "+filepath.Join(e.dir, "app/plugin.yaml"))
+	await(h, "app", host.PluginConflict, "already declared by "+filepath.Join(e.dir, "app/plugin.yaml"))
 	e.wantServedBy("first")
 
 	e.must(os.RemoveAll(filepath.Join(e.dir, "app")))
-	h.idle()
+	h.Idle()
 	e.wantServedBy("second")
 }
 
@@ -206,12 +209,14 @@ func TestPluginsCarryOnWhileTheirFolderIsGone(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.install("app", e.guest("old"))
-	h := e.start(plane.RESTConfig())
-	h.idle()
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
 	e.must(os.Rename(e.dir, e.dir+".away"))
-	e.eventually(func() error { return unless(len(h.Status().Errors) == 1, "the missing folder is not reported") })
+	hosttest.Await(e.T, func() error {
+		return hosttest.Expect(len(h.Status().Errors) == 1, "the missing folder is not reported")
+	})
 	e.wantServedBy("old")
 	e.install("app", e.guest("new"))
-	h.idle()
+	h.Idle()
 	e.wantServedBy("new")
 }

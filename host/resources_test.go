@@ -15,32 +15,37 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/tidwall/gjson"
 
+	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
-const pluginsPath = "/apis/davit.dev/v1alpha1/plugins/"
+// resource is the key of the test's Plugin.
+func (e env) resource() abi.Key {
+	return abi.Key{APIVersion: "davit.dev/v1alpha1", Kind: "Plugin", Name: e.NS}
+}
 
 func (e env) installPluginCRD() {
-	e.Helper()
-	e.must(controlplane.InstallCRDs(e.Context(), plane.RESTConfig(), "internal/load/manifest/crd.yaml"))
+	e.T.Helper()
+	e.must(controlplane.InstallCRDs(e.T.Context(), e.Cluster.RESTConfig(), "internal/load/manifest/crd.yaml"))
 }
 
 func newRegistry() http.Handler { return registry.New(registry.Logger(log.New(io.Discard, "", 0))) }
 
 func (e env) serve(handler http.Handler) *httptest.Server {
 	server := httptest.NewServer(handler)
-	e.Cleanup(server.Close)
+	e.T.Cleanup(server.Close)
 	return server
 }
 
 // push publishes a guest under the tag of its version, as a plugin with the name of the test's namespace.
 func (e env) push(server *httptest.Server, g guest, more ...string) (image string) {
-	e.Helper()
-	author := env{e.TB, e.ns, e.TempDir()}
-	author.install(e.ns, g, more...)
+	e.T.Helper()
+	author := env{e.Env, e.T.TempDir()}
+	author.install(e.NS, g, more...)
 	image = server.Listener.Addr().String() + "/plugins/app:" + g.version
-	_, err := host.Push(e.Context(), filepath.Join(author.dir, e.ns), image)
+	_, err := host.Push(e.T.Context(), filepath.Join(author.dir, e.NS), image)
 	e.must(err)
 	return image
 }
@@ -48,15 +53,15 @@ func (e env) push(server *httptest.Server, g guest, more ...string) (image strin
 // awaitResource waits until the status of the test's Plugin is about its current spec, and has these
 // reasons for Ready and Available.
 func (e env) awaitResource(ready, available string) (status gjson.Result) {
-	e.Helper()
-	e.eventually(func() error {
-		object := e.get(pluginsPath + e.ns)
+	e.T.Helper()
+	hosttest.Await(e.T, func() error {
+		object := e.Get(e.resource())
 		status = object.Get("status")
 		current := status.Get("observedGeneration").Int() == object.Get("metadata.generation").Int()
-		return unless(current && status.Get("conditions.#.reason").Raw == fmt.Sprintf("[%q,%q]", ready, available), "want %s and %s, have %s", ready, available, status)
+		return hosttest.Expect(current && status.Get("conditions.#.reason").Raw == fmt.Sprintf("[%q,%q]", ready, available), "want %s and %s, have %s", ready, available, status)
 	})
 	if got := status.Get("conditions.0.status").Str; (got == "True") != (ready == "Running") {
-		e.Errorf("Ready is %s in state %s", got, ready)
+		e.T.Errorf("Ready is %s in state %s", got, ready)
 	}
 	return status
 }
@@ -64,18 +69,18 @@ func (e env) awaitResource(ready, available string) (status gjson.Result) {
 // It is not parallel, so that no other test needs the CRD meanwhile.
 func TestAMissingPluginCRDIsNoErrorAndMayBeInstalledLater(t *testing.T) {
 	e := newEnv(t)
-	const crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/plugins.davit.dev"
-	if e.get(crd).Get("spec").Exists() {
-		e.delete(crd)
-		e.eventually(func() error { return unless(!e.get(crd).Get("spec").Exists(), "the CRD remains") })
+	crd := abi.Key{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition", Name: "plugins.davit.dev"}
+	if e.Get(crd).Get("spec").Exists() {
+		e.Delete(crd)
+		hosttest.Await(e.T, func() error { return hosttest.Expect(!e.Get(crd).Get("spec").Exists(), "the CRD remains") })
 	}
-	h := e.start(plane.RESTConfig(), withResources)
-	h.idle()
-	if s, log := h.Status(), h.log.String(); !s.Ready || len(s.Errors) > 0 || strings.Contains(log, "level=WARN") || strings.Contains(log, "level=ERROR") {
+	h := e.start(e.Cluster.RESTConfig(), withResources)
+	h.Idle()
+	if s, log := h.Status(), h.Log(); !s.Ready || len(s.Errors) > 0 || strings.Contains(log, "level=WARN") || strings.Contains(log, "level=ERROR") {
 		t.Errorf("with no CRD: %+v", s)
 	}
 	e.installPluginCRD()
-	e.apply(e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), e.guest("v1"))))
+	e.ApplyAll(e.manifest(e.NS, "image: "+e.push(e.serve(newRegistry()), e.guest("v1"))))
 	e.wantServedBy("v1")
 }
 
@@ -85,32 +90,32 @@ func TestAPluginResourceIsUpgradedRolledBackSuspendedAndRemoved(t *testing.T) {
 	e.installPluginCRD()
 	server := e.serve(newRegistry())
 	v1, v2 := e.push(server, e.guest("v1")), e.push(server, e.guest("v2"))
-	h := e.start(plane.RESTConfig(), withResources)
+	h := e.start(e.Cluster.RESTConfig(), withResources)
 
-	e.apply(e.manifest(e.ns, "image: "+v1, "config: {n: 9007199254740993}"))
+	e.ApplyAll(e.manifest(e.NS, "image: "+v1, "config: {n: 9007199254740993}"))
 	digest := e.awaitResource("Running", "CurrentVersion").Get("digest").Str
 	e.contains(e.wantServedBy("v1").Get("init.config").Raw, "9007199254740993")
 
-	e.apply(e.manifest(e.ns, "image: "+v2+"-typo"))
+	e.ApplyAll(e.manifest(e.NS, "image: "+v2+"-typo"))
 	status := e.awaitResource("Failed", "PreviousVersion")
 	e.contains(status.Raw, digest, "spec.module.image", "check the name and tag")
 	e.wantServedBy("v1")
 
-	e.apply(e.manifest(e.ns, "image: "+v2))
+	e.ApplyAll(e.manifest(e.NS, "image: "+v2))
 	if next := e.awaitResource("Running", "CurrentVersion").Get("digest").Str; next == digest || !strings.HasPrefix(next, "sha256:") {
 		t.Errorf("the digest went from %s to %s", digest, next)
 	}
 	e.wantServedBy("v2")
 
-	e.apply(e.manifest(e.ns, "image: "+v2, "suspend: true"))
+	e.ApplyAll(e.manifest(e.NS, "image: "+v2, "suspend: true"))
 	if status := e.awaitResource("Suspended", "Suspended"); status.Get("digest").Str != "" || len(h.Status().Stores) != 0 {
 		t.Errorf("a suspended plugin keeps a digest or a store: %s", status)
 	}
-	e.apply(e.manifest(e.ns, "image: "+v1))
+	e.ApplyAll(e.manifest(e.NS, "image: "+v1))
 	e.wantServedBy("v1")
 
-	e.delete(pluginsPath + e.ns)
-	h.awaitNoPlugins()
+	e.Delete(e.resource())
+	awaitNoPlugins(h)
 }
 
 func TestAPluginThatKeepsTrappingIsDegradedInItsStatus(t *testing.T) {
@@ -119,9 +124,9 @@ func TestAPluginThatKeepsTrappingIsDegradedInItsStatus(t *testing.T) {
 	e.installPluginCRD()
 	g := e.guest("v1")
 	g.traps = true
-	e.createMap("key")
-	e.apply(e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), g)))
-	e.start(plane.RESTConfig(), withResources)
+	e.Apply(e.ConfigMap("key"), "")
+	e.ApplyAll(e.manifest(e.NS, "image: "+e.push(e.serve(newRegistry()), g)))
+	e.start(e.Cluster.RESTConfig(), withResources)
 	e.contains(e.awaitResource("Degraded", "CurrentVersion").Raw, "reconciles in a row have failed")
 }
 
@@ -130,24 +135,25 @@ func TestOnlyTheLeaderWritesStatus(t *testing.T) {
 	e := newEnv(t)
 	e.installPluginCRD()
 	server := e.serve(newRegistry())
-	leader := e.start(plane.RESTConfig(), withResources, withElection)
-	leader.idle()
-	proxy := e.proxy()
+	leader := e.start(e.Cluster.RESTConfig(), withResources, withElection)
+	leader.Idle()
+	proxy := e.NewProxy()
 	standby := e.start(proxy.RESTConfig(), withResources, withElection)
 	wrote := func() bool {
 		return slices.ContainsFunc(proxy.Requests(), func(r controlplane.Request) bool { return r.Resource == "plugins" && r.Verb == "patch" })
 	}
 	for _, version := range []string{"v1", "v2"} {
-		e.apply(e.manifest(e.ns, "image: "+e.push(server, e.guest(version))))
+		e.ApplyAll(e.manifest(e.NS, "image: "+e.push(server, e.guest(version))))
 		e.awaitResource("Running", "CurrentVersion")
 	}
-	standby.await(e.ns, host.PluginRunning, "")
+	await(standby, e.NS, host.PluginRunning, "")
 	if s := standby.Status(); wrote() || !s.Ready || s.Leadership.Role != "standby" {
 		t.Errorf("the standby wrote status (%v), or is not a ready standby: %+v", wrote(), s)
 	}
-	leader.stop()
-	e.apply(e.manifest(e.ns, "image: "+e.push(server, e.guest("v3"))))
-	if e.awaitResource("Running", "CurrentVersion"); !wrote() {
+	leader.Stop()
+	e.ApplyAll(e.manifest(e.NS, "image: "+e.push(server, e.guest("v3"))))
+	e.awaitResource("Running", "CurrentVersion")
+	if !wrote() {
 		t.Error("the new leader wrote no status")
 	}
 }
@@ -157,20 +163,20 @@ func TestASelectorMovesAPluginBetweenHosts(t *testing.T) {
 	e := newEnv(t)
 	e.installPluginCRD()
 	e.install("in-folder", e.guest("in no shard"))
-	shard := func(name string) running {
-		return e.start(plane.RESTConfig(), withResources, func(c *host.Config) { c.PluginSelector += ",shard=" + name })
+	shard := func(name string) *hosttest.Host {
+		return e.start(e.Cluster.RESTConfig(), withResources, func(c *host.Config) { c.PluginSelector += ",shard=" + name })
 	}
 	a, b := shard("a"), shard("b")
-	own := e.ns + ".example.com/own"
-	e.apply(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: %s, finalizers: [%s]}}", e.ns, own))
-	plugin := e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), e.guest("v1")), "finalizers: ["+own+"]")
+	own := e.NS + ".example.com/own"
+	e.ApplyAll(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: %s, finalizers: [%s]}}", e.NS, own))
+	plugin := e.manifest(e.NS, "image: "+e.push(e.serve(newRegistry()), e.guest("v1")), "finalizers: ["+own+"]")
 	for _, step := range []struct {
 		label    string
-		to, from running
+		to, from *hosttest.Host
 	}{{"a", a, b}, {"b", b, a}} {
-		e.apply(strings.Replace(plugin, "labels: {", "labels: {shard: "+step.label+", ", 1))
-		step.to.await(e.ns, host.PluginRunning, "")
-		step.from.awaitNoPlugins()
+		e.ApplyAll(strings.Replace(plugin, "labels: {", "labels: {shard: "+step.label+", ", 1))
+		await(step.to, e.NS, host.PluginRunning, "")
+		awaitNoPlugins(step.from)
 		e.wantServedBy("v1")
 	}
 	if removed := a.Status().Removed; len(removed) != 0 {
@@ -182,9 +188,9 @@ func TestAResourceThatClaimsTheNameOfAFileSaysSo(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.installPluginCRD()
-	e.install(e.ns, e.guest("file"))
-	e.apply(e.manifest(e.ns, "image: "+e.push(e.serve(newRegistry()), e.guest("resource"))))
-	e.start(plane.RESTConfig(), withResources)
+	e.install(e.NS, e.guest("file"))
+	e.ApplyAll(e.manifest(e.NS, "image: "+e.push(e.serve(newRegistry()), e.guest("resource"))))
+	e.start(e.Cluster.RESTConfig(), withResources)
 	e.contains(e.awaitResource("Conflict", "Conflict").Raw, "already declared by "+e.dir)
 	e.wantServedBy("file")
 }
@@ -203,18 +209,18 @@ func TestAHostStartsFromItsCacheWhileTheRegistryIsDown(t *testing.T) {
 	cached, uncached := e.push(server, e.guest("v1")), e.push(server, e.guest("v2"))
 	e.write("plugin.yaml", e.manifest("app", "image: "+cached))
 	withCache := func(c *host.Config) { c.CacheDir = cache }
-	first := e.start(plane.RESTConfig(), withCache)
-	first.idle()
-	first.stop()
+	first := e.start(e.Cluster.RESTConfig(), withCache)
+	first.Idle()
+	first.Stop()
 	down.Store(true)
 
-	h := e.start(plane.RESTConfig(), withCache)
+	h := e.start(e.Cluster.RESTConfig(), withCache)
 	e.wantServedBy("v1")
 	e.write("plugin.yaml", e.manifest("app", "image: "+uncached))
-	h.await("app", host.PluginFailed, "check that the registry is up")
+	await(h, "app", host.PluginFailed, "check that the registry is up")
 	e.wantServedBy("v1")
 	down.Store(false)
-	h.await("app", host.PluginRunning, "")
+	await(h, "app", host.PluginRunning, "")
 	e.wantServedBy("v2")
 }
 
@@ -224,17 +230,17 @@ func TestTheSchemaRefusesABadPlugin(t *testing.T) {
 	e.installPluginCRD()
 	const image = "image: localhost:1/never:pulled"
 	for want, plugin := range map[string]string{
-		"davit push":                   e.manifest(e.ns, "path: m.wasm"),
-		"spec.module.image":            e.manifest(e.ns, "image: app"),
-		"spec.permssions":              e.manifest(e.ns, image, "permssions: []"),
-		"spec.permissions[2].verbs[0]": e.manifest(e.ns, image, `  - {apiGroups: [""], resources: [pods], verbs: [read]}`),
-		"spec.limits.timeout":          e.manifest(e.ns, image, "limits: {timeout: 2h}"),
-		"spec.limits.memory":           e.manifest(e.ns, image, "limits: {memory: 128MB}"),
-		"spec.http.allow[0]":           e.manifest(e.ns, image, "http: {allow: [example.com]}"),
+		"davit push":                   e.manifest(e.NS, "path: m.wasm"),
+		"spec.module.image":            e.manifest(e.NS, "image: app"),
+		"spec.permssions":              e.manifest(e.NS, image, "permssions: []"),
+		"spec.permissions[2].verbs[0]": e.manifest(e.NS, image, `  - {apiGroups: [""], resources: [pods], verbs: [read]}`),
+		"spec.limits.timeout":          e.manifest(e.NS, image, "limits: {timeout: 2h}"),
+		"spec.limits.memory":           e.manifest(e.NS, image, "limits: {memory: 128MB}"),
+		"spec.http.allow[0]":           e.manifest(e.NS, image, "http: {allow: [example.com]}"),
 	} {
-		e.contains(fmt.Sprint(e.tryApply(plugin)), want)
+		e.contains(fmt.Sprint(e.TryApplyAll(plugin)), want)
 	}
-	e.apply(e.manifest(e.ns, image, "limits: {memory: 5Gi, timeout: 1m30s}"))
-	e.start(plane.RESTConfig(), withResources)
-	e.contains(e.awaitResource("Failed", "Failed").Raw, "plugins.davit.dev/"+e.ns+": spec.limits.memory: must be from 1Mi to 4Gi")
+	e.ApplyAll(e.manifest(e.NS, image, "limits: {memory: 5Gi, timeout: 1m30s}"))
+	e.start(e.Cluster.RESTConfig(), withResources)
+	e.contains(e.awaitResource("Failed", "Failed").Raw, "plugins.davit.dev/"+e.NS+": spec.limits.memory: must be from 1Mi to 4Gi")
 }

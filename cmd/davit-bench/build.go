@@ -73,7 +73,8 @@ func (b *bench) pluginDir(ctx context.Context, names []string) (string, error) {
 			if err != nil {
 				return "", err
 			}
-			if manifest, err = os.ReadFile(filepath.Join(source, "plugin.yaml")); err != nil {
+			manifest, err = os.ReadFile(filepath.Join(source, "plugin.yaml"))
+			if err != nil {
 				return "", err
 			}
 		}

@@ -123,7 +123,8 @@ func (b *bench) rest(ctx context.Context, s side, fleet []*process) error {
 				return err
 			}
 		}
-		if idle, err = usageOf(fleet...); err != nil {
+		idle, err = usageOf(fleet...)
+		if err != nil {
 			return err
 		}
 	}

@@ -22,7 +22,8 @@ const (
 // withPods returns the shared cluster, with n Pods, and with the first Pod controller ready to run.
 func (b *bench) withPods(ctx context.Context, n int) (_ *cluster, err error) {
 	if b.cluster == nil {
-		if b.cluster, err = b.startCluster(ctx); err != nil {
+		b.cluster, err = b.startCluster(ctx)
+		if err != nil {
 			return nil, err
 		}
 		if err := b.prepare(ctx, b.cluster, podControllers(1)); err != nil {

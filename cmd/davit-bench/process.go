@@ -53,7 +53,8 @@ func (b *bench) start(ctx context.Context, c *cluster, l launch) (*process, erro
 	p := &process{launch: l, url: "http://" + addr, exited: make(chan struct{}), logged: make(chan struct{}, 1), firsts: map[string]time.Time{}}
 	args := append([]string{"--kubeconfig", c.Kubeconfig(), "--admin-addr", addr, "--lease-name", l.lease}, l.flags...)
 	if l.side == davit {
-		if p.pluginDir, err = b.pluginDir(ctx, l.controllers); err != nil {
+		p.pluginDir, err = b.pluginDir(ctx, l.controllers)
+		if err != nil {
 			return nil, err
 		}
 		args = append(args, "--plugin-dir", p.pluginDir, "--cache-dir", filepath.Join(b.work, "cache"))

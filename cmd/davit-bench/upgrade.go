@@ -76,10 +76,15 @@ func (b *bench) replace(ctx context.Context, old *process, next string) (*proces
 	}
 	p, done, began := old, 0.0, time.Now()
 	if old.side == davit {
-		if done, err = old.reconciles(ctx, true); err == nil {
-			err = b.installModule(next, old.pluginDir, old.controllers[0])
+		done, err = old.reconciles(ctx, true)
+		if err != nil {
+			return p, err
 		}
-	} else if err = old.terminate(ctx); err == nil {
+		err = b.installModule(next, old.pluginDir, old.controllers[0])
+	} else {
+		if err := old.terminate(ctx); err != nil {
+			return p, err
+		}
 		before = usage{}
 		p, err = b.start(ctx, b.cluster, launch{side: old.side, controllers: []string{next}, lease: old.lease})
 	}

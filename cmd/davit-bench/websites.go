@@ -66,11 +66,13 @@ func (b *bench) measureWebsites(ctx context.Context) error {
 			}
 		}
 		w := &sites{bench: b, cluster: c, client: c.dynamic.Resource(websiteResource).Namespace(namespace)}
-		if w.controller, err = b.start(ctx, c, launch{side: s, controllers: []string{websiteName}}); err != nil {
+		w.controller, err = b.start(ctx, c, launch{side: s, controllers: []string{websiteName}})
+		if err != nil {
 			return err
 		}
 		defer w.controller.kill()
-		if w.events, err = w.client.Watch(ctx, metav1.ListOptions{}); err != nil {
+		w.events, err = w.client.Watch(ctx, metav1.ListOptions{})
+		if err != nil {
 			return err
 		}
 		defer w.events.Stop()
@@ -128,7 +130,8 @@ type tally struct{ reconciles, writes, cpu, serverCPU float64 }
 
 // tally waits for the controller to come to rest. Writes are counted by the API server, refused ones too.
 func (w *sites) tally(ctx context.Context) (t tally, err error) {
-	if t.reconciles, err = w.controller.awaitQuiet(ctx); err != nil {
+	t.reconciles, err = w.controller.awaitQuiet(ctx)
+	if err != nil {
 		return t, err
 	}
 	u, err := usageOf(w.controller)
@@ -139,7 +142,8 @@ func (w *sites) tally(ctx context.Context) (t tally, err error) {
 	if err != nil {
 		return t, err
 	}
-	if t.serverCPU, err = sum(string(text), "process_cpu_seconds_total", nil); err != nil {
+	t.serverCPU, err = sum(string(text), "process_cpu_seconds_total", nil)
+	if err != nil {
 		return t, err
 	}
 	t.cpu = u.cpu

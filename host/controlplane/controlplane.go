@@ -74,10 +74,12 @@ func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 }
 
 func (c *ControlPlane) start(ctx context.Context) (err error) {
-	if c.port, err = reservePort(); err != nil {
+	c.port, err = reservePort()
+	if err != nil {
 		return err
 	}
-	if c.config, err = writeCredentials(c.dir, c.port.number); err != nil {
+	c.config, err = writeCredentials(c.dir, c.port.number)
+	if err != nil {
 		return err
 	}
 	const peerURL = "unix://localhost:2380"

@@ -25,7 +25,8 @@ var plane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
 	var err error
-	if plane, err = controlplane.Start(context.Background(), controlplane.Options{Progress: os.Stderr, StreamingEtcd: true}); err != nil {
+	plane, err = controlplane.Start(context.Background(), controlplane.Options{Progress: os.Stderr, StreamingEtcd: true})
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

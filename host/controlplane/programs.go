@@ -26,14 +26,16 @@ type programs struct{ etcd, apiServer, manager string }
 func findPrograms(ctx context.Context, opts Options) (found programs, err error) {
 	dir := os.Getenv("KUBEBUILDER_ASSETS")
 	if dir == "" {
-		if dir, err = cached(ctx, "kubernetes-"+kubernetesVersion, opts.Progress, installKubernetes); err != nil {
+		dir, err = cached(ctx, "kubernetes-"+kubernetesVersion, opts.Progress, installKubernetes)
+		if err != nil {
 			return found, err
 		}
 	}
 	found = programs{program(dir, "etcd"), program(dir, "kube-apiserver"), program(dir, "kube-controller-manager")}
 	switch {
 	case opts.Etcd != "":
-		if found.etcd = program(filepath.Split(opts.Etcd)); found.etcd == "" {
+		found.etcd = program(filepath.Split(opts.Etcd))
+		if found.etcd == "" {
 			return found, fmt.Errorf("starting the control plane: Options.Etcd is %s, which is not a program", opts.Etcd)
 		}
 	case opts.StreamingEtcd && found.apiServer != "":

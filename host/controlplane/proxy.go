@@ -56,11 +56,13 @@ func NewProxy(upstream *rest.Config) (*Proxy, error) {
 func newProxy(upstream *rest.Config) (_ *Proxy, err error) {
 	p := &Proxy{held: map[string]bool{}, streams: map[*stream]struct{}{}}
 	p.changed = sync.NewCond(&p.mu)
-	if p.upstream, _, err = rest.DefaultServerUrlFor(upstream); err != nil {
+	p.upstream, _, err = rest.DefaultServerUrlFor(upstream)
+	if err != nil {
 		return nil, err
 	}
 	p.transport = &http.Transport{ForceAttemptHTTP2: true, DisableCompression: true}
-	if p.transport.TLSClientConfig, err = rest.TLSConfigFor(upstream); err != nil {
+	p.transport.TLSClientConfig, err = rest.TLSConfigFor(upstream)
+	if err != nil {
 		return nil, err
 	}
 	cert, key, err := loopbackCertificate()
@@ -83,7 +85,8 @@ func newProxy(upstream *rest.Config) (_ *Proxy, err error) {
 		ErrorLog:  log.New(io.Discard, "", 0),
 	}
 	p.running.Go(func() { _ = p.server.ServeTLS(listener, "", "") })
-	if p.dir, err = os.MkdirTemp("", "davit-proxy-"); err == nil {
+	p.dir, err = os.MkdirTemp("", "davit-proxy-")
+	if err == nil {
 		err = writeKubeconfig(p.dir, p.config)
 	}
 	if err != nil {

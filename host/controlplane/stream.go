@@ -122,7 +122,8 @@ func (s *stream) fill(events *bufio.Reader, initial bool) {
 	for drained := false; !drained; {
 		data, err := s.nextEvent(events)
 		s.proxy.mu.Lock()
-		if drained = s.drained || err != nil; !drained {
+		drained = s.drained || err != nil
+		if !drained {
 			s.queue = append(s.queue, event{data, initial})
 		}
 		s.drained = drained

@@ -108,7 +108,11 @@ func (h *Harness) WaitCondition(key sdk.Key, conditionType string, isTrue bool) 
 
 func (h *Harness) waitFor(key sdk.Key, what string, ok func(*sdk.Object) bool) (last *sdk.Object) {
 	h.t.Helper()
-	if h.poll(func() bool { last = h.Get(key); return ok(last) }) {
+	found := h.poll(func() bool {
+		last = h.Get(key)
+		return ok(last)
+	})
+	if found {
 		return last
 	}
 	state := []byte("absent")

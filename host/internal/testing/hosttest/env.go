@@ -3,8 +3,11 @@
 package hosttest
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -15,6 +18,7 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
@@ -90,17 +94,31 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Eventually waits until a condition holds.
-func Eventually(t testing.TB, what string, holds func() bool) {
+// Expect returns nil if ok, and otherwise an error with that message.
+func Expect(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+// Await waits until check returns nil, and fails with its last error.
+func Await(t testing.TB, check func() error) {
 	t.Helper()
 	deadline, tick := time.After(Patience), time.Tick(10*time.Millisecond)
-	for !holds() {
+	for err := check(); err != nil; err = check() {
 		select {
 		case <-tick:
 		case <-deadline:
-			t.Fatalf("gave up waiting until %s", what)
+			t.Fatalf("after %v: %v", Patience, err)
 		}
 	}
+}
+
+// Eventually waits until a condition holds.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	Await(t, func() error { return Expect(holds(), "gave up waiting until %s", what) })
 }
 
 // Namespace creates another namespace.
@@ -140,7 +158,8 @@ func (e *Env) Try(verb string, key abi.Key, subresource, body string) (gjson.Res
 	case "patch":
 		r.ContentType = "application/merge-patch+json"
 	}
-	if r.Body, err = complete(key, res.TypeOf(subresource), verb, body); err != nil {
+	r.Body, err = complete(key, res.TypeOf(subresource), verb, body)
+	if err != nil {
 		return gjson.Result{}, err
 	}
 	resp, err := e.client.Do(ctx, r)
@@ -170,6 +189,30 @@ func (e *Env) must(verb string, key abi.Key, body string) gjson.Result {
 func (e *Env) Apply(key abi.Key, body string) gjson.Result {
 	e.T.Helper()
 	return e.must("apply", key, body)
+}
+
+// ApplyAll applies each of the YAML documents, which are whole objects.
+func (e *Env) ApplyAll(documents string) {
+	e.T.Helper()
+	Must(e.T, e.TryApplyAll(documents))
+}
+
+// TryApplyAll is ApplyAll, but returns the first refusal.
+func (e *Env) TryApplyAll(documents string) error {
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(documents)))
+	for {
+		text, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		Must(e.T, err)
+		text, err = yaml.YAMLToJSON(text)
+		Must(e.T, err)
+		at := gjson.GetManyBytes(text, "apiVersion", "kind", "metadata.namespace", "metadata.name")
+		if _, err := e.Try("apply", abi.Key{APIVersion: at[0].Str, Kind: at[1].Str, Namespace: at[2].Str, Name: at[3].Str}, "", string(text)); err != nil {
+			return err
+		}
+	}
 }
 
 // Patch sends a merge patch.

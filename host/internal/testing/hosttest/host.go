@@ -1,18 +1,23 @@
 package hosttest
 
 import (
-	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
+	"testing"
 	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"k8s.io/client-go/rest"
 
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
@@ -20,38 +25,55 @@ import (
 	"github.com/davit-run/davit/host/internal/testing/wasmtest"
 )
 
-// Host is a running host. It is stopped when the test ends.
+// Host is a host that runs in the test's process. It is stopped when the test ends.
 type Host struct {
 	*host.Host
-	Env   *Env
+	logBuffer
+	Env *Env
+	// Proxy is nil after StartWith.
 	Proxy *controlplane.Proxy
 	// Dir is its plugin folder.
 	Dir string
 	// Stop shuts it down and waits. It may be called more than once.
 	Stop func()
-	log  lockedBuffer
 }
 
 // CacheDir is the compile cache that all tests share.
 func CacheDir() string { return wasmtest.CacheDir() }
 
+// NewProxy starts a proxy to the control plane, which is closed when the test ends.
+func (e *Env) NewProxy() *controlplane.Proxy {
+	e.T.Helper()
+	proxy, err := controlplane.NewProxy(e.Cluster.RESTConfig())
+	Must(e.T, err)
+	e.T.Cleanup(proxy.Close)
+	return proxy
+}
+
 // Start runs a host behind a proxy of its own, with no plugins and no election unless change says otherwise.
 // Its Lease would be in the test's namespace.
 func (e *Env) Start(change ...func(*host.Config)) *Host {
+	e.T.Helper()
+	proxy := e.NewProxy()
+	h := e.StartWith(proxy.RESTConfig(), change...)
+	h.Proxy = proxy
+	return h
+}
+
+// StartWith is Start with a connection of the test's choice, such as an Account.
+func (e *Env) StartWith(cluster *rest.Config, change ...func(*host.Config)) *Host {
 	t := e.T
 	t.Helper()
-	proxy, err := controlplane.NewProxy(e.Cluster.RESTConfig())
-	Must(t, err)
-	t.Cleanup(proxy.Close)
 	config := host.DefaultConfig()
 	config.PluginDir, config.CacheDir, config.AdminAddr, config.PluginResources = t.TempDir(), CacheDir(), "", false
 	config.LeaderElect, config.LeaseNamespace, config.ShutdownGrace = false, e.NS, time.Second
 	for _, f := range change {
 		f(&config)
 	}
-	h := &Host{Env: e, Proxy: proxy, Dir: config.PluginDir}
-	logger := slog.New(slog.NewTextHandler(&h.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	h.Host, err = host.New(config, host.WithRESTConfig(proxy.RESTConfig()), host.WithLogger(logger))
+	h := &Host{Env: e, Dir: config.PluginDir}
+	logger := slog.New(slog.NewTextHandler(&h.logBuffer, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	var err error
+	h.Host, err = host.New(config, host.WithRESTConfig(cluster), host.WithLogger(logger))
 	Must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
@@ -63,10 +85,8 @@ func (e *Env) Start(change ...func(*host.Config)) *Host {
 		}
 	})
 	t.Cleanup(func() {
-		if h.Stop(); t.Failed() {
-			text := h.Log()
-			t.Logf("the end of the host's log:\n%s", text[max(0, len(text)-6000):])
-		}
+		h.Stop()
+		h.showIfFailed(t)
 	})
 	return h
 }
@@ -79,22 +99,28 @@ func (h *Host) Idle(held ...string) {
 	Must(h.Env.T, h.WaitIdle(ctx, held...))
 }
 
-// Log returns all that the host has logged, as text.
-func (h *Host) Log() string {
-	h.log.mu.Lock()
-	defer h.log.mu.Unlock()
-	return h.log.text.String()
-}
-
-type lockedBuffer struct {
+type logBuffer struct {
 	mu   sync.Mutex
-	text bytes.Buffer
+	text strings.Builder
 }
 
-func (b *lockedBuffer) Write(p []byte) (int, error) {
+func (b *logBuffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.Write(p)
+}
+
+// Log returns all that the host has logged, as text.
+func (b *logBuffer) Log() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+func (b *logBuffer) showIfFailed(t testing.TB) {
+	if text := b.Log(); t.Failed() {
+		t.Logf("the end of the host's log:\n%s", text[max(0, len(text)-6000):])
+	}
 }
 
 // Page returns the body of an admin route.
@@ -106,11 +132,19 @@ func (h *Host) Page(path string) string {
 
 // Metric sums the series of a name that have every label, each written as plugin="a".
 func (h *Host) Metric(name string, labels ...string) (sum float64) {
-	for line := range strings.Lines(h.Page("/metrics")) {
-		if (strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ")) &&
-			!slices.ContainsFunc(labels, func(l string) bool { return !strings.Contains(line, l) }) {
-			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
-			sum += value
+	h.Env.T.Helper()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(h.Page("/metrics")))
+	Must(h.Env.T, err)
+	samples, err := expfmt.ExtractSamples(&expfmt.DecodeOptions{}, slices.Collect(maps.Values(families))...)
+	Must(h.Env.T, err)
+	for _, s := range samples {
+		lacks := func(label string) bool {
+			key, _, _ := strings.Cut(label, "=")
+			return label != fmt.Sprintf("%s=%q", key, s.Metric[model.LabelName(key)])
+		}
+		if string(s.Metric[model.MetricNameLabel]) == name && !slices.ContainsFunc(labels, lacks) {
+			sum += float64(s.Value)
 		}
 	}
 	return sum

@@ -63,10 +63,10 @@ func (p *Puppet) open(request []byte) *Pass {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.passes[pass.session] = pass
-	id, scene := abi.Enqueue{Controller: pass.Controller, Key: pass.Key}, p.script.Reconcile
+	id, reconcile := abi.Enqueue{Controller: pass.Controller, Key: pass.Key}, p.script.Reconcile
 	if pass.Controller == trigger {
 		wakes := p.wakes
-		p.wakes, scene = nil, func(*Pass) {
+		p.wakes, reconcile = nil, func(*Pass) {
 			for _, e := range wakes {
 				pass.Call(abi.Call{Enqueue: &e})
 			}
@@ -79,16 +79,16 @@ func (p *Puppet) open(request []byte) *Pass {
 		claim <- pass
 		return pass
 	}
-	p.scenes.Go(func() {
+	p.reconciles.Go(func() {
 		defer pass.End(abi.Result{Outcome: abi.OutcomeDone})
-		if scene != nil {
-			scene(pass)
+		if reconcile != nil {
+			reconcile(pass)
 		}
 	})
 	return pass
 }
 
-// abandon lets go of the scenes whose guests are gone.
+// abandon lets go of the reconciles whose guests are gone.
 func (p *Puppet) abandon() {
 	p.mu.Lock()
 	passes := slices.Collect(maps.Values(p.passes))
@@ -213,7 +213,8 @@ func (p *Pass) Write(verb string, key abi.Key, body string, options ...func(*abi
 	w := abi.Write{Key: key, Body: json.RawMessage(body)}
 	if body != "" && !json.Valid(w.Body) {
 		var err error
-		if w.Body, err = yaml.YAMLToJSON(w.Body); err != nil {
+		w.Body, err = yaml.YAMLToJSON(w.Body)
+		if err != nil {
 			panic(err)
 		}
 	}

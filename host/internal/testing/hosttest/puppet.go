@@ -43,9 +43,9 @@ type Script struct {
 
 // Puppet is a Script that a host runs.
 type Puppet struct {
-	Host   *Host
-	server *httptest.Server
-	scenes sync.WaitGroup
+	Host       *Host
+	server     *httptest.Server
+	reconciles sync.WaitGroup
 
 	mu       sync.Mutex
 	script   Script
@@ -90,7 +90,7 @@ func (h *Host) Offer(s Script) *Puppet {
 		h.Stop()
 		p.server.Close()
 		p.abandon()
-		p.scenes.Wait()
+		p.reconciles.Wait()
 	})
 	if _, err := os.Stat(filepath.Join(h.Dir, "puppet.wasm")); err != nil {
 		h.WriteFile("puppet.wasm", PuppetModule(h.Env.T))

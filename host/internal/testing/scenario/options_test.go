@@ -185,7 +185,8 @@ func TestListsSelectLookUpAndPage(t *testing.T) {
 					l.APIVersion, l.Kind, l.Namespace, l.Live = "v1", "Pod", e.NS, live
 					for {
 						r := p.Call(abi.Call{List: &l})
-						if names, l.Continue = names+r.Names(), r.Continue; l.Continue == "" {
+						names, l.Continue = names+r.Names(), r.Continue
+						if l.Continue == "" {
 							return names
 						}
 						names += "|"

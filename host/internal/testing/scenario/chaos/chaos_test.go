@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 var (
@@ -33,18 +35,18 @@ func lasting(begin func(*process) (end func())) func(*fleet, *process, time.Dura
 
 var faults = []fault{
 	{"kill", func(f *fleet, victim *process, _ time.Duration) *process {
-		victim.kill()
+		victim.Kill()
 		return f.startStandby()
 	}},
 	{"terminate", func(f *fleet, victim *process, _ time.Duration) *process {
-		victim.terminate()
+		victim.Terminate()
 		return f.startStandby()
 	}},
 	{"pause", lasting((*process).pause)},
 	{"cut off", lasting(func(p *process) func() { return p.cutOff("") })},
 	{"cut off from the lease", lasting(func(p *process) func() { return p.cutOff("leases") })},
 	{"restart the API server", func(f *fleet, victim *process, _ time.Duration) *process {
-		must(f.t, plane.RestartAPIServer(f.t.Context()))
+		hosttest.Must(f.t, plane.RestartAPIServer(f.t.Context()))
 		return victim
 	}},
 }
@@ -77,7 +79,7 @@ func TestChaos(t *testing.T) {
 	settle()
 	t.Logf("seed %d, faults %v", *seed, counts)
 	for _, p := range hosts {
-		p.terminate()
+		p.Terminate()
 	}
 }
 
@@ -85,8 +87,8 @@ func TestChaos(t *testing.T) {
 func (f *fleet) awaitWork() {
 	f.t.Helper()
 	since := time.Now()
-	eventually(f.t, func() error {
+	hosttest.Await(f.t, func() error {
 		writes := f.ledger.writesSince(since)
-		return expect(len(writes) >= 5 && writes[len(writes)-1].Time.Sub(writes[0].Time) > 6*editPeriod, "no host is working")
+		return hosttest.Expect(len(writes) >= 5 && writes[len(writes)-1].Time.Sub(writes[0].Time) > 6*editPeriod, "no host is working")
 	})
 }

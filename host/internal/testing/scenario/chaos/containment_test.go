@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 	w "github.com/davit-run/davit/host/internal/testing/wasmtest"
 )
 
@@ -40,7 +41,7 @@ func writePlugin(t *testing.T, dir, name, limits, body string) {
 	}
 	manifest := fmt.Appendf(nil, `{apiVersion: davit.dev/v1alpha1, kind: Plugin, metadata: {name: %s}, spec: {module: {path: %[1]s.wasm}, limits: %s,
   permissions: [{apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}]}}`, name, limits)
-	must(t, errors.Join(os.WriteFile(filepath.Join(dir, name+".wasm"), module.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, name+".yaml"), manifest, 0o600)))
+	hosttest.Must(t, errors.Join(os.WriteFile(filepath.Join(dir, name+".wasm"), module.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, name+".yaml"), manifest, 0o600)))
 }
 
 func TestRunawayPluginsFailAloneAndDoNotDelayShutdown(t *testing.T) {
@@ -56,9 +57,9 @@ func TestRunawayPluginsFailAloneAndDoNotDelayShutdown(t *testing.T) {
 	p := f.startLeader()
 	began := time.Now()
 
-	eventually(t, func() error {
-		plugins := p.status().Plugins
-		problems := []error{expect(len(plugins) == 6, "%d plugins run", len(plugins)), expect(time.Since(began) > f.ledger.lease, "no renewal was needed yet")}
+	hosttest.Await(t, func() error {
+		plugins := p.Status().Plugins
+		problems := []error{hosttest.Expect(len(plugins) == 6, "%d plugins run", len(plugins)), hosttest.Expect(time.Since(began) > f.ledger.lease, "no renewal was needed yet")}
 		for _, plugin := range plugins {
 			if len(plugin.Controllers) != 1 {
 				return fmt.Errorf("%s does not run: %s", plugin.Name, plugin.Error)
@@ -71,15 +72,15 @@ func TestRunawayPluginsFailAloneAndDoNotDelayShutdown(t *testing.T) {
 			case "stuck":
 				ok = c.Running == 1
 			}
-			problems = append(problems, expect(ok, "%s: %+v", plugin.Name, c))
+			problems = append(problems, hosttest.Expect(ok, "%s: %+v", plugin.Name, c))
 		}
 		return errors.Join(problems...)
 	})
-	if term := p.status().Leadership.Term; term != 1 || !p.leads() {
+	if term := p.Status().Leadership.Term; term != 1 || !p.leads() {
 		t.Errorf("the lease was lost: term %d", term)
 	}
-	p.terminate()
-	if !strings.Contains(p.logged(), "released the lease") {
+	p.Terminate()
+	if !strings.Contains(p.Log(), "released the lease") {
 		t.Error("the lease was not released")
 	}
 }

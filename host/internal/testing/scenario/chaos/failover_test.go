@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/davit-run/davit/host/controlplane"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 // In these tests the fleet's ledger also fails any write that was sent without the lease.
@@ -22,18 +23,18 @@ func TestALeaderPausedPastItsLeaseWritesNothingWhenItWakes(t *testing.T) {
 	first := f.startLeader()
 	settle := startEdits(t, 2)
 	f.awaitWork()
-	term := first.status().Leadership.Term
+	term := first.Status().Leadership.Term
 	resume := first.pause()
 	second := f.startLeader()
 	f.awaitWork()
 	resume()
 
-	eventually(t, func() error {
-		return expect(strings.Contains(first.logged(), "the lease was not renewed in time"), "the first host has not noticed")
+	hosttest.Await(t, func() error {
+		return hosttest.Expect(strings.Contains(first.Log(), "the lease was not renewed in time"), "the first host has not noticed")
 	})
 	f.awaitWork()
-	second.terminate()
-	if again := awaitLeader(t, first).status().Leadership.Term; again <= term {
+	second.Terminate()
+	if again := awaitLeader(t, first).Status().Leadership.Term; again <= term {
 		t.Errorf("it leads again in term %d, and had led in term %d", again, term)
 	}
 	settle()
@@ -47,17 +48,17 @@ func TestALeaderWhoseRenewalsStallStopsWriting(t *testing.T) {
 	heal := first.cutOff("leases")
 	second := f.startLeader()
 	f.awaitWork()
-	if s := first.status().Leadership; first.leads() || !strings.Contains(s.LastError, "the lease") {
+	if s := first.Status().Leadership; first.leads() || !strings.Contains(s.LastError, "the lease") {
 		t.Errorf("the first host reports %+v", s)
 	}
 	heal()
-	second.kill()
+	second.Kill()
 	settle()
 }
 
 func TestShutdownFinishesWritesAndThenReleasesTheLease(t *testing.T) {
 	f := newFleet(t, endlessLease)
-	f.flags = []string{"--shutdown-grace", patience.String()}
+	f.flags = []string{"--shutdown-grace", hosttest.Patience.String()}
 	first := f.startLeader()
 	second := f.startStandby()
 	awaitConvergence(t)
@@ -66,25 +67,25 @@ func TestShutdownFinishesWritesAndThenReleasesTheLease(t *testing.T) {
 	proceed := make(chan struct{})
 	release := sync.OnceFunc(func() { close(proceed) })
 	defer release()
-	first.proxy.Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
+	first.Proxy.Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
 		if r.Resource == "deployments" && isWrite(r) && strings.HasPrefix(r.Name, "slow-") {
 			begun.Store(true)
 			<-proceed
 		}
 		forward(w)
 	})
-	must(t, createWebsite(t.Context(), "slow-"))
-	eventually(t, func() error { return expect(begun.Load(), "the reconcile has not begun") })
+	hosttest.Must(t, createWebsite(t.Context(), "slow-"))
+	hosttest.Await(t, func() error { return hosttest.Expect(begun.Load(), "the reconcile has not begun") })
 	signalled := time.Now()
-	first.signal(syscall.SIGTERM)
-	eventually(t, func() error {
-		return expect(strings.Contains(first.logged(), "shutting down"), "the signal has not arrived")
+	first.Signal(syscall.SIGTERM)
+	hosttest.Await(t, func() error {
+		return hosttest.Expect(strings.Contains(first.Log(), "shutting down"), "the signal has not arrived")
 	})
 	if !first.leads() || second.leads() {
 		t.Fatal("the lease was given up during a write")
 	}
 	release()
-	first.awaitCleanExit()
+	first.AwaitExit()
 	awaitLeader(t, second)
 
 	var finished []string
@@ -108,14 +109,14 @@ func TestAStandbyWhoseWatchLagsMakesNoSecondChild(t *testing.T) {
 	proceed := make(chan struct{})
 	release := sync.OnceFunc(func() { close(proceed) })
 	defer release()
-	first.proxy.Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
+	first.Proxy.Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
 		if r.Resource == "configmaps" && r.Verb == "create" {
 			<-proceed
 		}
 		forward(w)
 	})
 	rosterSize := func() int {
-		for _, s := range second.status().Stores {
+		for _, s := range second.Status().Stores {
 			if s.Resource == "configmaps" && s.FieldSelector != "" {
 				return s.Bytes
 			}
@@ -124,49 +125,51 @@ func TestAStandbyWhoseWatchLagsMakesNoSecondChild(t *testing.T) {
 	}
 	const padding = 10_000
 	before := rosterSize()
-	must(t, setRosterKey(t.Context(), f.leaseName, `"`+strings.Repeat("x", padding)+`"`))
-	eventually(t, func() error { return expect(rosterSize() >= before+padding, "the standby has not seen the key") })
-	second.proxy.Hold("configmaps")
+	hosttest.Must(t, setRosterKey(t.Context(), f.leaseName, `"`+strings.Repeat("x", padding)+`"`))
+	hosttest.Await(t, func() error {
+		return hosttest.Expect(rosterSize() >= before+padding, "the standby has not seen the key")
+	})
+	second.Proxy.Hold("configmaps")
 	release()
 	awaitConvergence(t)
-	first.terminate()
+	first.Terminate()
 
-	eventually(t, func() error {
-		for _, p := range second.status().Plugins {
+	hosttest.Await(t, func() error {
+		for _, p := range second.Status().Plugins {
 			if p.Name == "roster" && len(p.Controllers) > 0 && p.Controllers[0].Reconciles > 0 {
 				return nil
 			}
 		}
-		return expect(false, "the new leader has not reconciled the roster")
+		return hosttest.Expect(false, "the new leader has not reconciled the roster")
 	})
 	for _, w := range f.ledger.writesSince(time.Time{}) {
 		if w.host == second.number && w.Resource == "configmaps" {
 			t.Errorf("the new leader sent %s %s", w.Verb, w.Path)
 		}
 	}
-	must(t, rosterConverged(t.Context()))
+	hosttest.Must(t, rosterConverged(t.Context()))
 }
 
 func TestAHostOutlastsAnAPIServerThatIsDown(t *testing.T) {
 	f := newFleet(t, shortLease)
 	plane.StopAPIServer()
 	p := f.start()
-	eventually(t, func() error {
-		_, err := p.get("/readyz")
-		return expect(err != nil && strings.Contains(err.Error(), "cannot reach the API server"), "down at start, readiness says %v", err)
+	hosttest.Await(t, func() error {
+		_, err := p.Get("/readyz")
+		return hosttest.Expect(err != nil && strings.Contains(err.Error(), "cannot reach the API server"), "down at start, readiness says %v", err)
 	})
-	must(t, plane.StartAPIServer(t.Context()))
+	hosttest.Must(t, plane.StartAPIServer(t.Context()))
 	settle := startEdits(t, 4)
 	f.awaitWork()
 
 	// The outage lasts until the lease has run out.
-	term := awaitLeader(t, p).status().Leadership.Term
+	term := awaitLeader(t, p).Status().Leadership.Term
 	plane.StopAPIServer()
-	eventually(t, func() error { return expect(!p.leads(), "it leads without an API server") })
-	_, err := p.get("/healthz")
-	must(t, plane.StartAPIServer(t.Context()))
-	must(t, err)
-	if again := awaitLeader(t, p).status().Leadership.Term; again <= term {
+	hosttest.Await(t, func() error { return hosttest.Expect(!p.leads(), "it leads without an API server") })
+	_, err := p.Get("/healthz")
+	hosttest.Must(t, plane.StartAPIServer(t.Context()))
+	hosttest.Must(t, err)
+	if again := awaitLeader(t, p).Status().Leadership.Term; again <= term {
 		t.Errorf("term %d outlasted the outage", term)
 	}
 	f.awaitWork()
@@ -178,10 +181,10 @@ func TestARestartWithinTheLeaseKeepsTheTerm(t *testing.T) {
 	p := f.startLeader()
 	settle := startEdits(t, 5)
 	f.awaitWork()
-	must(t, plane.RestartAPIServer(t.Context()))
+	hosttest.Must(t, plane.RestartAPIServer(t.Context()))
 	f.awaitWork()
 	settle()
-	if term := p.status().Leadership.Term; term != 1 {
+	if term := p.Status().Leadership.Term; term != 1 {
 		t.Errorf("it is in term %d", term)
 	}
 }

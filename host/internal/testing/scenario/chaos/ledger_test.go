@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/davit-run/davit/host/controlplane"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 // workers is how many writes a host can have past the fence at once: four Websites and the roster.
@@ -60,7 +61,8 @@ func (w statusWriter) WriteHeader(status int) {
 
 func (l *ledger) recorder(host int) controlplane.Interceptor {
 	return func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
-		if l.attempted(host, r); r.Resource != "leases" || !isWrite(r) {
+		l.attempted(host, r)
+		if r.Resource != "leases" || !isWrite(r) {
 			forward(w)
 			return
 		}
@@ -107,7 +109,7 @@ func (l *ledger) entitled(host int, at time.Time) error {
 	if latest.host != host {
 		return fmt.Errorf("host %d held the lease", latest.host)
 	}
-	return expect(at.Sub(latest.arrived) < l.lease, "its last renewal was %v old", at.Sub(latest.arrived))
+	return hosttest.Expect(at.Sub(latest.arrived) < l.lease, "its last renewal was %v old", at.Sub(latest.arrived))
 }
 
 // findings returns the writes that had no right to be sent. It also counts those that are excused:

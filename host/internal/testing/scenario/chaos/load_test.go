@@ -20,6 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
 const (
@@ -111,7 +113,7 @@ func startEdits(t *testing.T, seed uint64) (settle func()) {
 
 func awaitConvergence(t *testing.T) {
 	t.Helper()
-	eventually(t, func() error { return errors.Join(websitesConverged(t.Context()), rosterConverged(t.Context())) })
+	hosttest.Await(t, func() error { return errors.Join(websitesConverged(t.Context()), rosterConverged(t.Context())) })
 }
 
 func websitesConverged(ctx context.Context) error {
@@ -150,7 +152,7 @@ func websitesConverged(ctx context.Context) error {
 	}
 	var differences []error
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(want)), slices.Collect(maps.Keys(got))) {
-		differences = append(differences, expect(got[name] == want[name], "%s has %q, want %q", name, got[name], want[name]))
+		differences = append(differences, hosttest.Expect(got[name] == want[name], "%s has %q, want %q", name, got[name], want[name]))
 	}
 	return errors.Join(differences...)
 }
@@ -169,5 +171,5 @@ func rosterConverged(ctx context.Context) error {
 		}
 	}
 	slices.Sort(members)
-	return expect(slices.Equal(keys, members), "the roster has %q, and the members are %q", keys, members)
+	return hosttest.Expect(slices.Equal(keys, members), "the roster has %q, and the members are %q", keys, members)
 }

@@ -71,14 +71,16 @@ func reconcile() int32 {
 			directReturn(address([]byte(`{"outcome":"retry","message":` + strconv.Quote(string(reply)) + `}`)))
 			return 0
 		}
-		switch session = string(head[1:]); head[0] {
+		session = string(head[1:])
+		switch head[0] {
 		case 'C':
 			message = call(body)
 		case 'M':
 			count, template, _ := bytes.Cut(body, []byte(" "))
 			times, _ := strconv.Atoi(string(count))
 			for i := range times {
-				if message = call(bytes.ReplaceAll(template, []byte("#"), []byte(strconv.Itoa(i)))); bytes.HasPrefix(message, []byte(`{"error"`)) {
+				message = call(bytes.ReplaceAll(template, []byte("#"), []byte(strconv.Itoa(i))))
+				if bytes.HasPrefix(message, []byte(`{"error"`)) {
 					break
 				}
 			}
