@@ -29,9 +29,7 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 	if h.client, err = kube.New(cluster, series.Request); err != nil {
 		return err
 	}
-	if h.contact, err = newContact(cluster); err != nil {
-		return err
-	}
+	h.contact = &contact{client: h.client, server: cluster.Host, made: make(chan struct{})}
 	if h.elector, err = leader.New(leader.Options{
 		REST: cluster, Elect: c.LeaderElect, Namespace: c.LeaseNamespace, Name: c.LeaseName, Duration: c.LeaseDuration,
 		Log: h.log, Metrics: metrics,
@@ -52,12 +50,10 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 		images = &oci.Cache{Dir: filepath.Join(c.CacheDir, "images"), MaxBytes: int64(c.ImageCacheMiB) << 20, Log: h.log}
 	}
 	selector, _ := labels.Parse(c.PluginSelector) // it has been validated
-	if h.supervisor, err = supervisor.New(supervisor.Options{
-		REST: cluster, Client: h.client, Log: h.log, Engine: h.engine, Runner: h.runner, Images: images, Connected: h.contact.made,
+	h.supervisor = supervisor.New(supervisor.Options{
+		Client: h.client, Log: h.log, Engine: h.engine, Runner: h.runner, Images: images, Connected: h.contact.made,
 		Folder: c.PluginDir, Resources: c.PluginResources, Selector: selector, Native: h.native,
-	}); err != nil {
-		return err
-	}
+	})
 	metrics.MustRegister(h.supervisor, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Metrics: metrics, Pprof: c.Pprof})
 	return nil

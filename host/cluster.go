@@ -10,9 +10,11 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/davit-run/davit/host/internal/api/backoff"
+	"github.com/davit-run/davit/host/internal/api/kube"
 )
 
 // loadCluster finds credentials as kubectl does, and returns them with their namespace.
@@ -20,7 +22,8 @@ func loadCluster(kubeconfig, context string) (config *rest.Config, namespace str
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
-	if config, err = loader.ClientConfig(); err == nil {
+	config, err = loader.ClientConfig()
+	if err == nil {
 		namespace, _, err = loader.Namespace()
 	}
 	switch {
@@ -35,24 +38,17 @@ func loadCluster(kubeconfig, context string) (config *rest.Config, namespace str
 // contact waits for the API server's first answer, so that an unreachable cluster gives one message
 // and not one for each watch. Later outages are reported by the watches and the lease.
 type contact struct {
-	client  *discovery.DiscoveryClient
+	client  *kube.Client
 	server  string
 	made    chan struct{}
 	problem atomic.Pointer[error]
 }
 
-func newContact(config *rest.Config) (*contact, error) {
-	client, err := discovery.NewDiscoveryClientForConfig(config)
-	if err != nil {
-		return nil, fmt.Errorf("preparing a client for %s: %w; correct the kubeconfig", config.Host, err)
-	}
-	return &contact{client: client, server: config.Host, made: make(chan struct{})}, nil
-}
-
 // await reports whether contact was made before ctx ended.
 func (c *contact) await(ctx context.Context, log *slog.Logger) bool {
 	var logged time.Time
-	for delay := 100 * time.Millisecond; ; delay = min(2*delay, 2*time.Second) {
+	retries := backoff.Schedule{First: 100 * time.Millisecond, Longest: 2 * time.Second}
+	for failures := 1; ; failures++ {
 		err := c.try(ctx)
 		if ctx.Err() != nil {
 			return false
@@ -62,22 +58,19 @@ func (c *contact) await(ctx context.Context, log *slog.Logger) bool {
 			close(c.made)
 			return true
 		}
-		if c.problem.Store(&err); time.Since(logged) > 5*time.Minute {
+		c.problem.Store(&err)
+		if time.Since(logged) > 5*time.Minute {
 			log.Error("waiting for the cluster, and will keep trying", "error", err)
 			logged = time.Now()
 		}
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(delay):
-		}
+		backoff.Sleep(ctx, retries.After(failures))
 	}
 }
 
 func (c *contact) try(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	err := c.client.RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	err := c.client.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
 	if cause, ok := errors.AsType[*url.Error](err); ok {
 		err = cause.Err
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -90,6 +91,31 @@ func DefaultConfig() Config {
 		c.CacheDir = filepath.Join(dir, "davit")
 	}
 	return c
+}
+
+// AddFlags adds a flag for each setting, as "davit run" has them. Each flag sets its field of c, and has
+// the field's present value as its default.
+func (c *Config) AddFlags(f *pflag.FlagSet) {
+	f.StringVar(&c.Kubeconfig, "kubeconfig", c.Kubeconfig, "path of a kubeconfig (default: $KUBECONFIG, ~/.kube/config, then the Pod's account)")
+	f.StringVar(&c.Context, "context", c.Context, "context in the kubeconfig (default: its current one)")
+	f.StringVar(&c.PluginDir, "plugin-dir", c.PluginDir, "folder to search for manifests, and to follow as it changes")
+	f.BoolVar(&c.PluginResources, "plugin-resources", c.PluginResources, "run the cluster's Plugin resources")
+	f.StringVar(&c.PluginSelector, "plugin-selector", c.PluginSelector, "run only the plugins whose labels match, such as shard=a")
+	f.StringVar(&c.AdminAddr, "admin-addr", c.AdminAddr, "address of /healthz, /readyz, /metrics and /status; empty turns them off")
+	f.BoolVar(&c.Pprof, "pprof", c.Pprof, "also serve /debug/pprof/ there")
+	f.StringVar(&c.CacheDir, "cache-dir", c.CacheDir, "folder for compiled code and pulled images")
+	f.IntVar(&c.ImageCacheMiB, "image-cache-mib", c.ImageCacheMiB, "most MiB of pulled images to keep")
+	f.BoolVar(&c.LeaderElect, "leader-elect", c.LeaderElect, "reconcile only while holding the Lease")
+	f.DurationVar(&c.LeaseDuration, "lease-duration", c.LeaseDuration, "how long a standby waits for a silent leader")
+	f.StringVar(&c.LeaseName, "lease-name", c.LeaseName, "name of the Lease")
+	f.StringVar(&c.LeaseNamespace, "lease-namespace", c.LeaseNamespace, "namespace of the Lease (default: the kubeconfig's or the Pod's)")
+	f.IntVar(&c.MaxStores, "max-stores", c.MaxStores, "most stores that one plugin's watches may use")
+	f.DurationVar(&c.WatchTimeout, "watch-timeout", c.WatchTimeout, "longest use of one watch connection")
+	f.BoolVar(&c.StreamingLists, "streaming-lists", c.StreamingLists, "fill stores through watches where the API server can, and not page by page")
+	f.DurationVar(&c.IdleTimeout, "idle-timeout", c.IdleTimeout, "unload a plugin's code after this long with no work; 0 keeps it")
+	f.DurationVar(&c.ShutdownGrace, "shutdown-grace", c.ShutdownGrace, "how long running reconciles may take to finish on shutdown")
+	f.StringVar(&c.LogLevel, "log-level", c.LogLevel, "debug, info, warn or error")
+	f.StringVar(&c.LogFormat, "log-format", c.LogFormat, "text or json")
 }
 
 // NewLogger returns a logger with the config's level and format, such as New uses by default.

@@ -31,7 +31,8 @@ func TestFlagsOverrideVariablesWhichOverrideTheFile(t *testing.T) {
 	want := DefaultConfig()
 	want.LeaseName, want.LeaseNamespace, want.PluginDir, want.LeaseDuration = "flag", "variable", "file", 3*time.Second
 	want.IdleTimeout, want.MaxStores, want.LeaderElect, want.ImageCacheMiB, want.AdminAddr = 0, 7, false, 9, ""
-	if want.ignored = got.ignored; got != want || err != nil || strings.Contains(got.ignored, "PORT") {
+	want.ignored = got.ignored
+	if got != want || err != nil || strings.Contains(got.ignored, "PORT") {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}
 }

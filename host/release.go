@@ -2,7 +2,9 @@ package host
 
 import (
 	"context"
+	"time"
 
+	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/load/leftover"
 )
 
@@ -28,9 +30,10 @@ func Release(ctx context.Context, opts ReleaseOptions) ([]Leftover, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := leftover.NewClient(config)
+	client, err := kube.New(config, func(string, int, time.Duration) {})
 	if err != nil {
 		return nil, err
 	}
-	return client.Run(ctx, leftover.Request{Plugin: opts.Plugin, Finalizers: opts.Finalizers, DryRun: opts.DryRun, Force: opts.Force})
+	defer client.Close()
+	return leftover.Request{Plugin: opts.Plugin, Finalizers: opts.Finalizers, DryRun: opts.DryRun, Force: opts.Force}.Run(ctx, client)
 }

@@ -38,7 +38,7 @@ Lease is taken, so suspend any other copy of the plugin first.`,
 		defer stop()
 		opts.Dir, opts.AnyAdminPort = append(args, ".")[0], !f.Changed("admin-addr")
 		opts.Out, opts.Log = cmd.OutOrStdout(), opts.Host.NewLogger(cmd.ErrOrStderr())
-		adoptProcess(opts.Log)
+		configureProcess(opts.Log)
 		noteOtherSDK(cmd, opts.Dir)
 		return dev.Run(ctx, opts)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,7 +46,8 @@ func output[T any](cmd *cobra.Command, format outputFormat, document T, text fun
 		return t.Flush()
 	}
 	data, err := json.MarshalIndent(document, "", "  ")
-	if data = append(data, '\n'); err == nil && format == "yaml" {
+	data = append(data, '\n')
+	if err == nil && format == "yaml" {
 		data, err = yaml.JSONToYAML(data)
 	}
 	if err == nil {
@@ -60,9 +62,7 @@ type table struct{ *tabwriter.Writer }
 // row writes cells, which may come from a plugin, as plain text on one line.
 func (t *table) row(cells ...string) {
 	for i, cell := range cells {
-		if cells[i] = oneLine(cell); cell == "" {
-			cells[i] = "-"
-		}
+		cells[i] = cmp.Or(oneLine(cell), "-")
 	}
 	fmt.Fprintln(t, strings.Join(cells, "\t"))
 }

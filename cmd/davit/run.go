@@ -33,7 +33,11 @@ Each flag is also a variable (--plugin-dir is DAVIT_PLUGIN_DIR) and a key in the
 		Args:    cobra.NoArgs,
 	}
 	file := cmd.Flags().String("config", "", "YAML or JSON file of settings")
-	addSettingFlags(cmd)
+	new(host.DefaultConfig()).AddFlags(cmd.Flags())
+	cmd.Flags().SortFlags = false
+	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
+	completeWith(cmd, "log-format", "text", "json")
+	cobra.CheckErr(cmd.MarkFlagDirname("plugin-dir"))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		flags := map[string]string{}
 		cmd.Flags().Visit(func(f *pflag.Flag) { flags[f.Name] = f.Value.String() })
@@ -43,7 +47,7 @@ Each flag is also a variable (--plugin-dir is DAVIT_PLUGIN_DIR) and a key in the
 			return err
 		}
 		log := config.NewLogger(cmd.ErrOrStderr())
-		adoptProcess(log)
+		configureProcess(log)
 		h, err := host.New(config, host.WithLogger(log))
 		if err != nil {
 			return err
@@ -54,8 +58,8 @@ Each flag is also a variable (--plugin-dir is DAVIT_PLUGIN_DIR) and a key in the
 	return cmd
 }
 
-// adoptProcess sets what belongs to the process and not to a host: where libraries log, and Go's collector.
-func adoptProcess(log *slog.Logger) {
+// configureProcess sets what belongs to the process and not to a host: where libraries log, and Go's collector.
+func configureProcess(log *slog.Logger) {
 	slog.SetDefault(log)
 	klog.SetSlogLogger(log)
 	if os.Getenv("GOGC") == "" {
@@ -66,36 +70,4 @@ func adoptProcess(log *slog.Logger) {
 	} else {
 		log.Debug("Go's memory limit", "bytes", limit)
 	}
-}
-
-func addSettingFlags(cmd *cobra.Command) {
-	f, d := cmd.Flags(), host.DefaultConfig()
-	f.SortFlags = false
-	addClusterFlags(cmd, new(string), new(string))
-	f.String("plugin-dir", d.PluginDir, "folder to search for manifests, and to follow as it changes")
-	f.Bool("plugin-resources", d.PluginResources, "run the cluster's Plugin resources")
-	f.String("plugin-selector", d.PluginSelector, "run only the plugins whose labels match, such as shard=a")
-	f.String("admin-addr", d.AdminAddr, "address of /healthz, /readyz, /metrics and /status; empty turns them off")
-	f.Bool("pprof", d.Pprof, "also serve /debug/pprof/ there")
-	f.String("cache-dir", d.CacheDir, "folder for compiled code and pulled images")
-	f.Int("image-cache-mib", d.ImageCacheMiB, "most MiB of pulled images to keep")
-	f.Bool("leader-elect", d.LeaderElect, "reconcile only while holding the Lease")
-	f.Duration("lease-duration", d.LeaseDuration, "how long a standby waits for a silent leader")
-	f.String("lease-name", d.LeaseName, "name of the Lease")
-	f.String("lease-namespace", d.LeaseNamespace, "namespace of the Lease (default: the kubeconfig's or the Pod's)")
-	f.Int("max-stores", d.MaxStores, "most stores that one plugin's watches may use")
-	f.Duration("watch-timeout", d.WatchTimeout, "longest use of one watch connection")
-	f.Bool("streaming-lists", d.StreamingLists, "fill stores through watches where the API server can, and not page by page")
-	f.Duration("idle-timeout", d.IdleTimeout, "unload a plugin's code after this long with no work; 0 keeps it")
-	f.Duration("shutdown-grace", d.ShutdownGrace, "how long running reconciles may take to finish on shutdown")
-	f.String("log-level", d.LogLevel, "debug, info, warn or error")
-	f.String("log-format", d.LogFormat, "text or json")
-	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
-	completeWith(cmd, "log-format", "text", "json")
-	cobra.CheckErr(cmd.MarkFlagDirname("plugin-dir"))
-}
-
-func addClusterFlags(cmd *cobra.Command, kubeconfig, context *string) {
-	cmd.Flags().StringVar(kubeconfig, "kubeconfig", "", "path of a kubeconfig (default: $KUBECONFIG, ~/.kube/config, then the Pod's account)")
-	cmd.Flags().StringVar(context, "context", "", "context in the kubeconfig (default: its current one)")
 }

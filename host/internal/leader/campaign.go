@@ -35,9 +35,9 @@ type campaign struct {
 	seenAt instant
 	// vanished is the duration of a Lease that was deleted while held. Its holder may not know yet.
 	vanished time.Duration
-	// claim is the acquire time of this process's latest bid. It tells the process from another that
-	// has the same identity.
-	claim int64
+	// acquired is the acquire time that this process last tried to write. It tells the process from
+	// another that has the same identity.
+	acquired int64
 }
 
 // observe takes a record that has just been read, and returns the next action with the record to
@@ -65,8 +65,8 @@ func (c *campaign) observe(r record, at instant, leading bool) (action, record, 
 	if left := c.takenFor() - at.atLeastSince(c.seenAt); left > 0 {
 		return actWait, record{}, left
 	}
-	c.claim = at.wall.Microseconds()
-	next.acquired = c.claim
+	c.acquired = at.wall.Microseconds()
+	next.acquired = c.acquired
 	if r.exists {
 		next.transitions++
 	}
@@ -92,7 +92,7 @@ func (c *campaign) wrote(r record, at instant) {
 }
 
 func (c *campaign) ours(r record) bool {
-	return r.exists && r.holder == c.identity && r.acquired == c.claim
+	return r.exists && r.holder == c.identity && r.acquired == c.acquired
 }
 
 // release returns the record that gives up the Lease, if r shows that this process holds it.

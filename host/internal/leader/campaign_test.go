@@ -89,7 +89,8 @@ func TestTheFenceDoesNotWaitForTimers(t *testing.T) {
 		t.Fatalf("got %v", refusal)
 	}
 	<-term.Stopping()
-	if term.extend(now()); term.Check() == nil {
+	term.extend(now())
+	if term.Check() == nil {
 		t.Error("the term came back")
 	}
 }
@@ -132,14 +133,17 @@ func (s *simulation) advance(h *simulated, random *rand.Rand) {
 		h.read, h.version, h.phase = s.lease, s.version, 1
 	case 1:
 		h.sent = s.clock(h)
-		if h.releases = random.IntN(20) == 0; h.releases {
+		h.releases = random.IntN(20) == 0
+		if h.releases {
 			var ours bool
-			if h.next, ours = h.release(h.read); ours {
+			h.next, ours = h.release(h.read)
+			if ours {
 				h.term, h.phase = nil, 2
 			}
 			return
 		}
-		switch h.act, h.next, _ = h.observe(h.read, h.sent, s.leads(h)); h.act {
+		h.act, h.next, _ = h.observe(h.read, h.sent, s.leads(h))
+		switch h.act {
 		case actResign:
 			h.term = nil
 		case actAcquire, actRenew:

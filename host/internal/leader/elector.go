@@ -5,8 +5,6 @@ package leader
 
 import (
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"strings"
@@ -14,7 +12,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apimachinery/pkg/util/validation"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/client-go/rest"
 )
 
@@ -27,7 +25,7 @@ const (
 	RoleStandby = "standby"
 )
 
-// Options configures an Elector. Without Elect, only Identity, Log and Metrics are used.
+// Options configures an Elector. The caller validates them. Without Elect, only Identity, Log and Metrics are used.
 type Options struct {
 	REST *rest.Config
 	// Elect turns the election on. Without it there is one endless term.
@@ -62,7 +60,7 @@ type Elector struct {
 
 	// These belong to Run.
 	campaign campaign
-	bidding  bool // the latest step sent a write, so the Lease may be ours even if that failed
+	mayHold  bool // the latest step sent a write, so this host may hold the Lease even if that failed
 
 	mu        sync.Mutex
 	term      *Term // the current or latest
@@ -70,7 +68,7 @@ type Elector struct {
 	lastError string
 }
 
-// New checks the options and registers the metrics. It sends no request.
+// New registers the metrics. It sends no request.
 func New(o Options) (*Elector, error) {
 	if o.Identity == "" {
 		machine, _ := os.Hostname() // the suffix is unique by itself
@@ -80,42 +78,17 @@ func New(o Options) (*Elector, error) {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
 	e := &Elector{identity: o.Identity, log: o.Log, campaign: campaign{identity: o.Identity, timing: timing(o.Duration)}}
+	e.register(promauto.With(o.Metrics))
+	var err error
 	if o.Elect {
-		err := o.validate()
-		if err != nil {
-			return nil, err
-		}
-		if e.lease, err = newLease(o); err != nil {
-			return nil, err
-		}
+		e.lease, err = newLease(o)
 	}
-	return e, e.register(o.Metrics)
+	return e, err
 }
 
-func (o Options) validate() error {
-	if o.REST == nil {
-		return errors.New("leader election needs a cluster: give a kubeconfig or turn the election off")
-	}
-	if o.Duration < MinDuration {
-		return fmt.Errorf("the lease duration %v is too short: use %v or more", o.Duration, MinDuration)
-	}
-	if faults := validation.IsDNS1123Subdomain(o.Name); len(faults) > 0 {
-		return fmt.Errorf("the lease name %q is not valid: %s", o.Name, faults[0])
-	}
-	if faults := validation.IsDNS1123Label(o.Namespace); len(faults) > 0 {
-		return fmt.Errorf("the lease namespace %q is not valid: %s", o.Namespace, faults[0])
-	}
-	return nil
-}
-
-func (e *Elector) register(r prometheus.Registerer) error {
-	e.failures = prometheus.NewCounter(prometheus.CounterOpts{
-		Name: "davit_lease_errors_total", Help: "Requests for the Lease that failed.",
-	})
-	if r == nil {
-		return nil
-	}
-	leading := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+func (e *Elector) register(metrics promauto.Factory) {
+	e.failures = metrics.NewCounter(prometheus.CounterOpts{Name: "davit_lease_errors_total", Help: "Requests for the Lease that failed."})
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "davit_leader", Help: "1 while this host leads, 0 while it is a standby.",
 	}, func() float64 {
 		if e.Status().Role == RoleLeader {
@@ -123,13 +96,9 @@ func (e *Elector) register(r prometheus.Registerer) error {
 		}
 		return 0
 	})
-	terms := prometheus.NewCounterFunc(prometheus.CounterOpts{
+	metrics.NewCounterFunc(prometheus.CounterOpts{
 		Name: "davit_terms_total", Help: "Terms that this host has begun, which is also the number of the latest.",
 	}, func() float64 { return float64(e.Status().Term) })
-	if err := errors.Join(r.Register(leading), r.Register(terms), r.Register(e.failures)); err != nil {
-		return fmt.Errorf("registering the leadership metrics: %w", err)
-	}
-	return nil
 }
 
 // Status returns the role as of now.

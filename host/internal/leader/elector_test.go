@@ -92,21 +92,9 @@ func TestWithoutAnElectionThereIsOneEndlessTerm(t *testing.T) {
 		t.Errorf("work that is draining was fenced: %v", err)
 	}
 	c.settle <- true
-	if receive(t, "the exit", c.exited); term.Check() == nil {
+	receive(t, "the exit", c.exited)
+	if term.Check() == nil {
 		t.Error("the term outlived Run")
-	}
-}
-
-func TestBadOptionsAreNamed(t *testing.T) {
-	for want, o := range map[string]Options{
-		"too short":       {Duration: time.Millisecond, Name: "davit", Namespace: "default"},
-		"lease name":      {Duration: time.Minute, Name: "a/b", Namespace: "default"},
-		"lease namespace": {Duration: time.Minute, Name: "davit"},
-	} {
-		o.Elect, o.REST = true, &rest.Config{}
-		if _, err := New(o); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
 	}
 }
 
@@ -193,7 +181,8 @@ func stalledLeaderEndsBeforeTheNext(t *testing.T, o Options, proxy *controlplane
 		forward(w)
 	})
 	second := campaignWith(t, o)
-	if receive(t, "the takeover", second.terms); old.Check() == nil || first.Status().Role != RoleStandby {
+	receive(t, "the takeover", second.terms)
+	if old.Check() == nil || first.Status().Role != RoleStandby {
 		t.Fatal("two hosts lead")
 	}
 	first.settle <- true

@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/util/connrotation"
+
+	"github.com/davit-run/davit/host/internal/api/backoff"
 )
 
 // lease reads and writes the Lease over connections of its own, so that no plugin's traffic can delay it.
@@ -117,10 +119,7 @@ func (l *lease) follow(ctx context.Context, identity string, changed chan<- stru
 			}
 			w.Stop()
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		backoff.Sleep(ctx, wait)
 	}
 }
 

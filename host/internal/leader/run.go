@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
 )
 
 // releaseTimeout bounds how long an unreachable API server delays shutdown.
@@ -115,15 +116,17 @@ func (e *Elector) renew(term *Term, changed <-chan struct{}) {
 
 // step reads the Lease and carries out the campaign's decision. sent is an instant before the write.
 func (e *Elector) step(ctx context.Context, leading bool) (act action, sent instant, left time.Duration, err error) {
-	defer func() { e.note(ctx, err) }()
+	defer func() { e.recordResult(ctx, err) }()
 	current, err := e.lease.read(ctx)
 	if err != nil {
 		return actWait, sent, 0, err
 	}
 	sent = now()
 	act, next, left := e.campaign.observe(current, sent, leading)
-	if e.bidding = act == actAcquire || act == actRenew; e.bidding {
-		if err = e.lease.write(ctx, current, next); err == nil {
+	e.mayHold = act == actAcquire || act == actRenew
+	if e.mayHold {
+		err = e.lease.write(ctx, current, next)
+		if err == nil {
 			e.campaign.wrote(next, now())
 		}
 	}
@@ -132,34 +135,32 @@ func (e *Elector) step(ctx context.Context, leading bool) (act action, sent inst
 
 // release blanks the holder if it is still this process.
 func (e *Elector) release(ctx context.Context) {
-	if !e.bidding {
+	if !e.mayHold {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
-	for {
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		current, err := e.lease.read(ctx)
-		if err == nil {
-			next, ours := e.campaign.release(current)
-			if !ours {
-				return
-			}
-			if err = e.lease.write(ctx, current, next); err == nil {
-				e.campaign.wrote(next, now())
-				e.note(ctx, nil)
-				e.log.Info("released the lease")
-				return
-			}
+		next, ours := e.campaign.release(current)
+		if err != nil || !ours {
+			return err
 		}
-		if !apierrors.IsConflict(err) {
-			e.log.Warn("leaving the lease to expire", "error", err)
-			return
+		if err := e.lease.write(ctx, current, next); err != nil {
+			return err
 		}
+		e.campaign.wrote(next, now())
+		e.recordResult(ctx, nil)
+		e.log.Info("released the lease")
+		return nil
+	})
+	if err != nil {
+		e.log.Warn("leaving the lease to expire", "error", err)
 	}
 }
 
-// note records the result of a step for Status, and logs the start and the end of a run of failures.
-func (e *Elector) note(ctx context.Context, err error) {
+// recordResult keeps the result of a step for Status, and logs the start and the end of a run of failures.
+func (e *Elector) recordResult(ctx context.Context, err error) {
 	if ctx.Err() != nil {
 		return
 	}
@@ -181,11 +182,9 @@ func (e *Elector) note(ctx context.Context, err error) {
 }
 
 func pause(ctx context.Context, d time.Duration, changed <-chan struct{}) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
 	case <-ctx.Done():
-	case <-timer.C:
+	case <-time.After(d):
 	case <-changed:
 	}
 }

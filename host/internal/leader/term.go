@@ -45,6 +45,9 @@ func (t *Term) Context() context.Context { return t.ctx }
 // Stopping is closed on shutdown, and whenever Context is done. No new work should start after that.
 func (t *Term) Stopping() <-chan struct{} { return t.stopping.Done() }
 
+// UntilStopping is Stopping as a context.
+func (t *Term) UntilStopping() context.Context { return t.stopping }
+
 // Check is the fence before every attempt at a write. It returns an *abi.Error with CodeTermEnded once
 // the lease could have expired. It reads the clock, since a process that was paused runs before its timers do.
 func (t *Term) Check() error {

@@ -2,16 +2,17 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/davit-run/davit/host/internal/load/document"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/module"
 	"github.com/davit-run/davit/host/internal/load/oci"
 )
 
@@ -50,8 +51,7 @@ func FromPath(path string) ([]Bundle, error) {
 		}
 		for _, entry := range entries {
 			name := entry.Name()
-			sibling := strings.HasPrefix(filepath.Base(p.File), "plugin.") && name != filepath.Base(p.File) && name[0] != '.' &&
-				slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))
+			sibling := strings.HasPrefix(filepath.Base(p.File), "plugin.") && name != filepath.Base(p.File) && name[0] != '.' && document.HasExtension(name)
 			if name == "crds" || sibling {
 				places = append(places, filepath.Join(dir, name))
 			}
@@ -67,11 +67,11 @@ func FromPath(path string) ([]Bundle, error) {
 
 // fromImage pins the module to the digest that it read, so that manifest and module stay a pair.
 func fromImage(ctx context.Context, name string) (Bundle, error) {
-	image, err := oci.Resolve(ctx, name, oci.UserCredentials, nil)
+	m, err := module.Resolve(ctx, manifest.Plugin{Spec: manifest.Spec{Module: manifest.Module{Image: name}}}, oci.UserCredentials, nil)
 	if err != nil {
 		return Bundle{}, err
 	}
-	data, err := image.Manifest(ctx)
+	data, crds, err := m.Image.Manifests(ctx)
 	if err != nil {
 		return Bundle{}, err
 	}
@@ -83,9 +83,7 @@ func fromImage(ctx context.Context, name string) (Bundle, error) {
 		return Bundle{}, fmt.Errorf("%s does not hold one Plugin manifest; publish it with davit push, or write a Plugin that names the image", name)
 	}
 	b := Bundle{Plugin: plugins[0]}
-	b.Spec.Module = manifest.Module{Image: image.Pinned()}
-	if data, err = image.CRDs(ctx); err == nil {
-		b.CRDs, err = document.ParseCRDs(name+" crds.yaml", data)
-	}
-	return b, err
+	b.Spec.Module = manifest.Module{Image: m.Image.Pinned()}
+	b.CRDs, err = document.ParseCRDs(name+" crds.yaml", crds)
+	return b, cmp.Or(b.Err, err)
 }

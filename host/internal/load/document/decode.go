@@ -11,41 +11,24 @@ import (
 )
 
 // JSON returns the document as JSON. Numbers keep their digits.
-func (d Document) JSON() (json.RawMessage, error) { return d.jsonFor(rawType) }
+func (d Document) JSON() (json.RawMessage, error) { return d.JSONFor(rawType) }
 
-// Decode stores the document in the struct that into points to, by its json tags. It refuses a key
-// that the struct lacks, a key that is given twice, and a value of the wrong type.
-func (d Document) Decode(into any) error {
-	data, err := d.jsonFor(reflect.TypeOf(into))
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, into)
-}
-
-// Object is like Decode, but returns the keys that the document sets, for a struct of type T.
-func Object[T any](d Document) (object map[string]any, err error) {
-	data, err := d.jsonFor(reflect.TypeFor[T]())
-	if err != nil {
-		return nil, err
-	}
-	return object, json.Unmarshal(data, &object)
-}
-
-func (d Document) jsonFor(t reflect.Type) ([]byte, error) {
+// JSONFor is like JSON, for a struct of type t with json tags. It refuses a key that the struct lacks,
+// and a value of the wrong type.
+func (d Document) JSONFor(t reflect.Type) ([]byte, error) {
 	c := converter{doc: d}
 	err := c.value(d.root, t, "", 0)
 	return c.out, err
 }
 
-// rawType accepts any value. Errors name no field inside one, since its keys may be private too.
+// rawType accepts any value, such as a plugin's config. Errors name no key inside one, since it may be a secret.
 var rawType = reflect.TypeFor[json.RawMessage]()
 
 // converter writes YAML nodes as JSON, and checks them against the Go type that will receive them.
 type converter struct {
 	doc    Document
 	out    []byte
-	merged int // keys visited through merges, which may multiply without any output
+	merged int // keys visited through "<<"; nested merges can take exponential time and add no output
 }
 
 func (c *converter) fail(node *yaml.Node, field, format string, args ...any) error {
@@ -69,7 +52,8 @@ func (c *converter) value(node *yaml.Node, t reflect.Type, field string, depth i
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	switch node = resolve(node); {
+	node = resolve(node)
+	switch {
 	case node.Kind == yaml.MappingNode && (t == rawType || isObject(t)):
 		return c.object(node, t, field, depth)
 	case node.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
@@ -120,7 +104,8 @@ func (c *converter) object(node *yaml.Node, t reflect.Type, field string, depth 
 		if t != rawType {
 			valueField = strings.TrimPrefix(field+"."+Printable(entry.key.Value), ".")
 			var known []string
-			if valueType, known = member(t, entry.key.Value); valueType == nil {
+			valueType, known = member(t, entry.key.Value)
+			if valueType == nil {
 				return c.fail(entry.key, valueField, "unknown key; %s", Suggest(entry.key.Value, known))
 			}
 		}
@@ -162,7 +147,8 @@ func (c *converter) entries(node *yaml.Node, field string, depth int) ([]entry, 
 		}
 	}
 	for _, base := range bases {
-		if base = resolve(base); base.Kind != yaml.MappingNode {
+		base = resolve(base)
+		if base.Kind != yaml.MappingNode {
 			return nil, c.fail(base, field, "<< must name an object")
 		}
 		inherited, err := c.entries(base, field, depth+1)

@@ -26,58 +26,29 @@ const (
 // Document is one object of a file.
 type Document struct {
 	File string
-	// NoLines keeps line numbers out of errors, for a document that nobody sees as a file.
-	NoLines bool
-	root    *yaml.Node
+	root *yaml.Node
 }
 
-// ReadFile reads a file of at most limit bytes.
-func ReadFile(path string, limit int64) ([]byte, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if info.IsDir() {
-		return nil, fmt.Errorf("%s is a folder, not a file", path)
-	}
-	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
-	if info.Size() > limit {
-		return nil, tooLarge
-	}
+// ReadFile returns the text of a file as UTF-8, without a byte-order mark.
+func ReadFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
-	if _, err := data.ReadFrom(io.LimitReader(f, limit+1)); err != nil {
-		return nil, err
-	}
-	if int64(data.Len()) > limit {
-		return nil, tooLarge
-	}
-	return data.Bytes(), nil
-}
-
-// Read returns the documents of a file.
-func Read(path string) ([]Document, error) {
-	data, err := ReadFile(path, MaxSize)
+	data, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
-}
-
-// Parse returns the documents of data, which is YAML or JSON in UTF-8, or in UTF-16 with a byte-order
-// mark. Empty documents are left out, and a List stands for its items.
-func Parse(file string, data []byte) ([]Document, error) {
 	if len(data) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", file, MaxSize>>20)
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, MaxSize>>20)
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w; save it as UTF-8", file, err)
-	}
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return data, err
+}
+
+// Parse returns the documents of YAML or JSON text. Empty ones are left out, and a List stands for its items.
+func Parse(file string, data []byte) ([]Document, error) {
 	if json.Valid(data) {
 		data = jsonAsYAML(data)
 	}
@@ -141,7 +112,8 @@ func syntaxError(file string, data []byte, err error) error {
 func (d Document) Text(keys ...string) string {
 	node := d.root
 	for _, key := range keys {
-		if node = child(node, key); node == nil {
+		node = child(node, key)
+		if node == nil {
 			return ""
 		}
 	}
@@ -156,7 +128,8 @@ func (d Document) Text(keys ...string) string {
 func (d Document) Errorf(field, format string, args ...any) error {
 	node, line := d.root, d.root.Line
 	for _, step := range strings.FieldsFunc(field, func(r rune) bool { return strings.ContainsRune(".[]", r) }) {
-		if node = child(node, step); node == nil {
+		node = child(node, step)
+		if node == nil {
 			break
 		}
 		line = node.Line
@@ -167,9 +140,6 @@ func (d Document) Errorf(field, format string, args ...any) error {
 func (d Document) errorAt(line int, field, problem string) error {
 	if field != "" {
 		problem = field + ": " + problem
-	}
-	if d.NoLines {
-		return fmt.Errorf("%s: %s", d.File, problem)
 	}
 	return fmt.Errorf("%s:%d: %s", d.File, line, problem)
 }

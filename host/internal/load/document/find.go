@@ -1,6 +1,7 @@
 package document
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,13 +39,19 @@ func Find(root string) (Tree, error) {
 	return s.Tree, err
 }
 
+// HasExtension reports whether a file's name is that of YAML or JSON.
+func HasExtension(name string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
+}
+
 type search struct {
 	Tree
 	seen    map[string]bool // real paths, so that a link leads to nothing twice
 	entries int
 }
 
-func (s *search) first(path string) bool {
+// visit marks a file or folder as seen, and reports whether it is new.
+func (s *search) visit(path string) bool {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil || s.seen[target] {
 		return false
@@ -54,7 +61,8 @@ func (s *search) first(path string) bool {
 }
 
 func (s *search) folder(dir string) error {
-	if !s.first(dir) {
+	isNew := s.visit(dir)
+	if !isNew {
 		return nil
 	}
 	entries, err := os.ReadDir(dir)
@@ -62,7 +70,8 @@ func (s *search) folder(dir string) error {
 		return err
 	}
 	s.Dirs = append(s.Dirs, dir)
-	if s.entries += len(entries); s.entries > maxEntries {
+	s.entries += len(entries)
+	if s.entries > maxEntries {
 		return fmt.Errorf("%s holds more than %d files; name a folder that holds only plugins", s.Dirs[0], maxEntries)
 	}
 	for _, entry := range entries {
@@ -78,8 +87,9 @@ func (s *search) folder(dir string) error {
 			if err := s.folder(path); err != nil {
 				return err
 			}
-		case info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
-			if s.first(path) {
+		case info.Mode().IsRegular() && HasExtension(name):
+			isNew := s.visit(path)
+			if isNew {
 				s.Files = append(s.Files, path)
 			}
 		}
@@ -97,23 +107,18 @@ func FindCRDs(paths ...string) ([]json.RawMessage, error) {
 			return nil, err
 		}
 		for _, file := range tree.Files {
-			data, err := ReadFile(file, MaxSize)
+			data, err := ReadFile(file)
 			if err != nil {
 				return nil, err
 			}
 			found, err := ParseCRDs(file, data)
-			if err != nil && Mentions(data, "CustomResourceDefinition") {
+			if err != nil && bytes.Contains(data, []byte("CustomResourceDefinition")) {
 				return nil, err
 			}
 			crds = append(crds, found...)
 		}
 	}
 	return crds, nil
-}
-
-// Mentions reports whether a file that cannot be parsed holds an ASCII word, in UTF-8 or UTF-16.
-func Mentions(data []byte, word string) bool {
-	return strings.Contains(strings.ReplaceAll(string(data), "\x00", ""), word)
 }
 
 // ParseCRDs is FindCRDs for the content of one file.

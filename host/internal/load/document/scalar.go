@@ -40,7 +40,8 @@ func scalar(node *yaml.Node, t reflect.Type) (data []byte, problem string) {
 		if !isNumber(node) {
 			return quoted, ""
 		}
-		if data = number(node); data == nil {
+		data = number(node)
+		if data == nil {
 			return nil, "JSON has no such number; put it in quotes"
 		}
 		return data, ""

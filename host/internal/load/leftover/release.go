@@ -4,70 +4,51 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
 )
 
 const fieldManager = "davit-release"
 
-// Release removes an object's Finalizers, and no others. Every write carries the version that it was
+// release removes an object's Finalizers, and no others. Every write carries the version that it was
 // computed from, so a finalizer that someone adds meanwhile stays.
-func (c *Client) Release(ctx context.Context, o Object) error {
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		if o.resource == namespaces {
-			if err := c.releaseSpec(ctx, o); err != nil {
-				return err
-			}
+func release(ctx context.Context, client *kube.Client, o Object) error {
+	released := func(name string) bool { return slices.Contains(o.Finalizers, name) }
+	request := kube.Request{Resource: o.resource, Name: object.Name{Namespace: o.Namespace, Name: o.Name}, Fence: func() error { return nil }}
+	err := retry.OnError(retry.DefaultRetry, func(err error) bool { return kube.Is(err, abi.CodeConflict) }, func() error {
+		current, err := client.Get(ctx, "", o.resource, request.Name, "")
+		if err == nil && o.resource.IsNamespace() && slices.ContainsFunc(current.SpecFinalizers(), released) {
+			current, err = finalizeNamespace(ctx, client, request, current, released)
 		}
-		return c.releaseMetadata(ctx, o)
+		if err != nil || !slices.ContainsFunc(current.Finalizers(), released) {
+			return err
+		}
+		metadata := map[string]any{"resourceVersion": current.Version, "finalizers": slices.DeleteFunc(current.Finalizers(), released)}
+		return client.MergePatch(ctx, request, fieldManager, map[string]any{"metadata": metadata})
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !gone(err) {
 		return fmt.Errorf("releasing %s: %w", o.Key, err)
 	}
 	return nil
 }
 
-func (o Object) keep(finalizers []string) (kept []string, changed bool) {
-	kept = slices.DeleteFunc(slices.Clone(finalizers), func(name string) bool { return slices.Contains(o.Finalizers, name) })
-	return kept, len(kept) < len(finalizers)
-}
-
-func (c *Client) releaseMetadata(ctx context.Context, o Object) error {
-	client := c.metadata.Resource(o.resource).Namespace(o.Namespace)
-	current, err := client.Get(ctx, o.Name, metav1.GetOptions{})
+// finalizeNamespace removes finalizers from a Namespace's spec, which takes an update of a subresource.
+func finalizeNamespace(ctx context.Context, client *kube.Client, r kube.Request, current *object.Object, released func(string) bool) (*object.Object, error) {
+	var namespace corev1.Namespace
+	_ = json.Unmarshal(current.AppendJSON(nil, object.Fields{}), &namespace) // the API server encoded it
+	namespace.Spec.Finalizers = slices.DeleteFunc(namespace.Spec.Finalizers, func(name corev1.FinalizerName) bool { return released(string(name)) })
+	r.Verb, r.Subresource, r.ContentType, r.Query = "update", "finalize", "application/json", url.Values{"fieldManager": {fieldManager}}
+	r.Body, _ = json.Marshal(namespace) // it was read from JSON
+	response, err := client.Do(ctx, &r)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	kept, changed := o.keep(current.Finalizers)
-	if !changed {
-		return nil
-	}
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": current.ResourceVersion, "finalizers": kept}})
-	if err != nil {
-		return err
-	}
-	_, err = client.Patch(ctx, o.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
-	return err
-}
-
-func (c *Client) releaseSpec(ctx context.Context, o Object) error {
-	client := c.dynamic.Resource(namespaces)
-	current, err := client.Get(ctx, o.Name, metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	kept, changed := o.keep(specFinalizers(current))
-	if !changed {
-		return nil
-	}
-	if err := unstructured.SetNestedStringSlice(current.Object, kept, "spec", "finalizers"); err != nil {
-		return err
-	}
-	_, err = client.Update(ctx, current, metav1.UpdateOptions{FieldManager: fieldManager}, "finalize")
-	return err
+	return object.Parse(string(response.Body), current.Type, true)
 }

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/load/bundle"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/load/source"
@@ -25,8 +25,8 @@ type Request struct {
 }
 
 // Run finds and releases. It carries on past an object or a kind that fails.
-func (c *Client) Run(ctx context.Context, r Request) ([]Object, error) {
-	resources, err := c.pluginResources(ctx)
+func (r Request) Run(ctx context.Context, client *kube.Client) ([]Object, error) {
+	resources, err := pluginResources(ctx, client)
 	if err != nil && !r.Force {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func (c *Client) Run(ctx context.Context, r Request) ([]Object, error) {
 			return nil, fmt.Errorf("the Plugin %s lists %s and may still be cleaning up; delete or suspend it first, or pass --force", p.Name, shared[0])
 		}
 	}
-	found, err := c.Find(ctx, rules, finalizers)
+	found, err := Find(ctx, client, "", rules, finalizers)
 	if r.DryRun {
 		return found, err
 	}
@@ -48,7 +48,7 @@ func (c *Client) Run(ctx context.Context, r Request) ([]Object, error) {
 	group.SetLimit(8)
 	for i, o := range found {
 		group.Go(func() error {
-			errs[i] = c.Release(ctx, o)
+			errs[i] = release(ctx, client, o)
 			return nil
 		})
 	}
@@ -62,18 +62,18 @@ func (c *Client) Run(ctx context.Context, r Request) ([]Object, error) {
 	return released, errors.Join(errors.Join(errs...), err)
 }
 
-func (c *Client) pluginResources(ctx context.Context) (plugins []manifest.Plugin, err error) {
-	list, err := c.dynamic.Resource(source.Plugins).List(ctx, metav1.ListOptions{})
+func pluginResources(ctx context.Context, client *kube.Client) (plugins []manifest.Plugin, err error) {
+	list, err := client.List(ctx, kube.Scope{Resource: source.Plugins})
 	switch {
-	case apierrors.IsNotFound(err):
+	case kube.Is(err, abi.CodeKindNotServed):
 		return nil, nil
-	case apierrors.IsForbidden(err):
+	case kube.Forbidden(err):
 		return nil, fmt.Errorf("checking that no Plugin still uses the finalizers: %w; pass --force to go on without the check", err)
 	case err != nil:
 		return nil, fmt.Errorf("listing Plugin resources: %w; check that the cluster is up, and --kubeconfig", err)
 	}
-	for i := range list.Items {
-		plugins = append(plugins, source.ResourceClaim(&list.Items[i]).Plugin)
+	for _, o := range list.Items {
+		plugins = append(plugins, source.ReadResource(o).Plugin)
 	}
 	return plugins, nil
 }
@@ -97,7 +97,8 @@ func (r Request) target(ctx context.Context, resources []manifest.Plugin) (rules
 	}
 	finalizers = Own(p.Spec.Finalizers)
 	if len(r.Finalizers) > 0 {
-		if finalizers = only(r.Finalizers, finalizers); len(finalizers) < len(r.Finalizers) {
+		finalizers = only(r.Finalizers, finalizers)
+		if len(finalizers) < len(r.Finalizers) {
 			return nil, nil, fmt.Errorf("%s: spec.finalizers does not list every --finalizer; leave out the plugin to release them anyway", p.File)
 		}
 	}

@@ -1,10 +1,12 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,8 +34,19 @@ const fullJSON = `{"apiVersion":"davit.dev/v1alpha1","kind":"Plugin","metadata":
 	`"finalizers":["example.com/cleanup"],"serviceAccount":{"namespace":"web","name":"web"},` +
 	`"http":{"allow":["https://api.example.com"]},"limits":{"memory":"64Mi","timeout":"5s","concurrency":2}}}`
 
+// parse reads text from a file, as a host does, and fails if a Plugin in it is not valid.
+func parse(t *testing.T, text string) ([]Plugin, error) {
+	t.Helper()
+	if err := os.WriteFile("plugin.yaml", []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Find("plugin.yaml")
+}
+
 func spellings() map[string]string {
+	escaped := "\t" + strings.NewReplacer("/", `\/`, "😀", `\ud83d\ude00`, `,"`, ",\n\t\"").Replace(fullJSON)
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(full)
+	utf16JSON, _ := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(escaped)
 	fromServer := strings.Replace(full, "metadata: {name: web}", `metadata:
   name: web
   annotations: {kubectl.kubernetes.io/last-applied-configuration: "{}"}
@@ -43,24 +56,27 @@ func spellings() map[string]string {
   resourceVersion: "12"
   uid: 6b1c`, 1) + "status: {conditions: [{type: Ready}]}\n"
 	return map[string]string{
-		"plain":           full,
-		"CRLF":            strings.ReplaceAll(full, "\n", "\r\n"),
-		"byte-order mark": "\ufeff" + full,
-		"UTF-16":          utf16,
-		"comments":        "# top\n" + strings.ReplaceAll(full, "\n", " # note\n"),
-		"other documents": "---\n---\nkind: ConfigMap\napiVersion: v1\n---\n" + full + "...\n---\n- a list\n---\n# nothing\n",
-		"JSON":            fullJSON,
-		"escaped JSON":    "\t" + strings.NewReplacer("/", `\/`, "😀", `\ud83d\ude00`, `,"`, ",\n\t\"").Replace(fullJSON),
-		"kubectl get":     fromServer,
-		"List":            "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: \"\"}\nitems:\n- " + strings.ReplaceAll(fromServer, "\n", "\n  "),
-		"anchors":         strings.NewReplacer("secretRef: {", "secretRef: &ref {", "{namespace: web, name: web}", "{<<: *ref, name: web}").Replace(full),
-		"kubectl's no":    full + "  suspend: no\n",
+		"plain":            full,
+		"CRLF":             strings.ReplaceAll(full, "\n", "\r\n"),
+		"byte-order mark":  "\ufeff" + full,
+		"UTF-16":           utf16,
+		"comments":         "# top\n" + strings.ReplaceAll(full, "\n", " # note\n"),
+		"other documents":  "---\n---\nkind: ConfigMap\napiVersion: v1\n---\n" + full + "...\n---\n- a list\n---\n# nothing\n",
+		"JSON":             fullJSON,
+		"escaped JSON":     escaped,
+		"JSON with a mark": "\ufeff" + escaped,
+		"JSON in UTF-16":   utf16JSON,
+		"kubectl get":      fromServer,
+		"List":             "apiVersion: v1\nkind: List\nmetadata: {resourceVersion: \"\"}\nitems:\n- " + strings.ReplaceAll(fromServer, "\n", "\n  "),
+		"anchors":          strings.NewReplacer("secretRef: {", "secretRef: &ref {", "{namespace: web, name: web}", "{<<: *ref, name: web}").Replace(full),
+		"kubectl's no":     full + "  suspend: no\n",
 	}
 }
 
 func TestEverySpellingOfAManifestReadsTheSame(t *testing.T) {
+	t.Chdir(t.TempDir())
 	for name, text := range spellings() {
-		plugins, err := Parse("plugin.yaml", []byte(text))
+		plugins, err := parse(t, text)
 		if err != nil || len(plugins) != 1 {
 			t.Errorf("%s: %d plugins, %v", name, len(plugins), err)
 		} else if got, _ := json.Marshal(plugins[0]); string(got) != fullJSON {
@@ -70,9 +86,28 @@ func TestEverySpellingOfAManifestReadsTheSame(t *testing.T) {
 }
 
 func TestAStarStandsForEveryNamespace(t *testing.T) {
-	plugins, err := Parse("plugin.yaml", []byte(strings.Replace(full, "namespaces: [web]", `namespaces: [web, "*"]`, 1)))
+	t.Chdir(t.TempDir())
+	plugins, err := parse(t, strings.Replace(full, "namespaces: [web]", `namespaces: [web, "*"]`, 1))
 	if err != nil || plugins[0].Spec.Permissions[0].Namespaces != nil {
 		t.Errorf("got %+v, %v", plugins, err)
+	}
+}
+
+func TestAResourceReadsLikeAFileButMayNameNoPath(t *testing.T) {
+	spec := strings.TrimSuffix(fullJSON[strings.Index(fullJSON, `{"module"`):], "}")
+	withImage := strings.NewReplacer(`"path":"web.wasm"`, `"image":"r.test/web:v1"`).Replace
+	if got, _ := json.Marshal(FromResource("web", []byte(withImage(spec)))); string(got) != withImage(fullJSON) {
+		t.Errorf("got %s", got)
+	}
+	for text, want := range map[string]string{
+		spec: "spec.module.path: works only in a plugin folder",
+		strings.Replace(withImage(spec), "64Mi", "5Gi", 1):      "spec.limits.memory: must be from 1Mi to 4Gi",
+		strings.Replace(withImage(spec), "limits", "quotas", 1): `spec: unknown field "quotas"`,
+	} {
+		p := FromResource("web", []byte(text))
+		if !strings.HasPrefix(fmt.Sprint(p.Err), "plugins.davit.dev/web: "+want) || p.Name != "web" || p.ModulePath() != "" {
+			t.Errorf("got %+v, want %s", p, want)
+		}
 	}
 }
 
@@ -149,8 +184,9 @@ func mistakes() map[string]string {
 }
 
 func TestAMistakeGetsOneLineWithFileFieldAndFixButNoValue(t *testing.T) {
+	t.Chdir(t.TempDir())
 	for text, want := range mistakes() {
-		_, err := Parse("plugin.yaml", []byte(text))
+		_, err := parse(t, text)
 		got := fmt.Sprint(err)
 		if !strings.HasPrefix(got, "plugin.yaml") || !strings.Contains(got, want) || strings.Contains(got, "\n") || strings.Contains(got, "hunter2") {
 			t.Errorf("for %.200q\n got %s\nwant %s", strings.TrimPrefix(text, head), got, want)
@@ -203,13 +239,14 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		plugins, err := Parse("plugin.yaml", data)
+		for _, p := range plugins {
+			err = cmp.Or(err, p.Err)
+		}
 		if err != nil && (!strings.HasPrefix(err.Error(), "plugin.yaml") || strings.Contains(err.Error(), "\n")) {
 			t.Fatalf("the error is not one line that starts with the file: %q", err)
 		}
-		for _, p := range plugins {
-			var stream document.Stream
-			stream.Add(p)
-			text, err := stream.YAML()
+		for _, p := range slices.DeleteFunc(plugins, func(p Plugin) bool { return p.Err != nil }) {
+			text, err := document.ToYAML(p)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -2,12 +2,18 @@
 package manifest
 
 import (
+	_ "embed"
 	"encoding/json"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
+
+// CRD is the CustomResourceDefinition of Plugin, as YAML.
+//
+//go:embed crd.yaml
+var CRD string
 
 // Spec is what a Plugin asks for.
 type Spec struct {

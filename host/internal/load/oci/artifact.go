@@ -73,7 +73,7 @@ func refused(err error) bool {
 		ok && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
 }
 
-// down reports whether the registry failed to give any verdict.
+// down reports whether the registry is unreachable or overloaded, as opposed to refusing.
 func down(err error) bool {
 	if response, ok := errors.AsType[*errcode.ErrorResponse](err); ok {
 		return response.StatusCode >= http.StatusInternalServerError || response.StatusCode == http.StatusTooManyRequests

@@ -88,14 +88,13 @@ func (i *Image) Module(ctx context.Context, maxSize int64) ([]byte, error) {
 	return i.fetch(ctx, mediaTypeModule, maxSize)
 }
 
-// Manifest returns the Plugin manifest that was pushed with the module, or nil.
-func (i *Image) Manifest(ctx context.Context) ([]byte, error) {
-	return i.fetch(ctx, mediaTypeManifest, maxTextSize)
-}
-
-// CRDs returns the CRDs that were pushed with the module, or nil.
-func (i *Image) CRDs(ctx context.Context) ([]byte, error) {
-	return i.fetch(ctx, mediaTypeCRDs, maxTextSize)
+// Manifests returns the Plugin manifest and the CRDs that were pushed with the module. Either may be nil.
+func (i *Image) Manifests(ctx context.Context) (plugin, crds []byte, err error) {
+	plugin, err = i.fetch(ctx, mediaTypeManifest, maxTextSize)
+	if err == nil {
+		crds, err = i.fetch(ctx, mediaTypeCRDs, maxTextSize)
+	}
+	return plugin, crds, err
 }
 
 func (i *Image) layer(mediaType string) (ocispec.Descriptor, bool) {

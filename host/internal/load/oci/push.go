@@ -59,16 +59,12 @@ func push(ctx context.Context, repo *remote.Repository, a Artifact) (none ocispe
 		blob.Annotations = map[string]string{ocispec.AnnotationTitle: layer.title}
 		manifest.Layers, config.LayerDigests = append(manifest.Layers, blob), append(config.LayerDigests, blob.Digest)
 	}
-	data, err := json.Marshal(config)
+	data, _ := json.Marshal(config) // it has only strings
+	manifest.Config, err = pushBlob(ctx, repo, mediaTypeConfig, data)
 	if err != nil {
 		return none, err
 	}
-	if manifest.Config, err = pushBlob(ctx, repo, mediaTypeConfig, data); err != nil {
-		return none, err
-	}
-	if data, err = json.Marshal(manifest); err != nil {
-		return none, err
-	}
+	data, _ = json.Marshal(manifest) // it has only strings and numbers
 	return oras.TagBytes(ctx, repo, manifest.MediaType, data, repo.Reference.Reference)
 }
 

@@ -14,7 +14,7 @@ import (
 const (
 	// pollInterval catches what notifications miss, as on network file systems.
 	pollInterval = 2 * time.Second
-	// settleTime is how long a change must stand before it is acted on.
+	// settleTime is how long the folder must stay unchanged before a change is acted on.
 	settleTime = 40 * time.Millisecond
 	// removalTime is longer, since editors and build scripts remove a file just before they write it.
 	removalTime = 500 * time.Millisecond
@@ -48,7 +48,7 @@ func (f *Folder) Sync(ctx context.Context) error {
 	}
 }
 
-// Run publishes the folder's claims at once and after each change, until ctx ends.
+// Run publishes the folder's declarations at once and after each change, until ctx ends.
 func (f *Folder) Run(ctx context.Context, publish func(Snapshot)) {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
@@ -57,7 +57,7 @@ func (f *Folder) Run(ctx context.Context, publish func(Snapshot)) {
 	} else {
 		defer watcher.Close()
 	}
-	scan := func(known []Claim) Snapshot {
+	scan := func(known []Declaration) Snapshot {
 		snapshot, dirs := f.scanner.scan(known)
 		if err == nil {
 			watchOnly(watcher, dirs)
@@ -78,15 +78,16 @@ func (f *Folder) Run(ctx context.Context, publish func(Snapshot)) {
 		case <-poll.C:
 		case <-watcher.Errors:
 		case event := <-watcher.Events:
-			f.note(event)
+			f.invalidate(event)
 			f.pause(ctx, watcher, settleTime)
 		}
 		// Two scans in a row must agree, or the manifest of one version could meet the module of the next.
-		next := scan(published.Claims)
+		next := scan(published.Declarations)
 		for settles := 0; !sameSnapshot(next, published); settles++ {
 			f.pause(ctx, watcher, timeToSettle(published, next))
 			earlier := next
-			if next = scan(published.Claims); sameSnapshot(next, earlier) || settles == maxSettles {
+			next = scan(published.Declarations)
+			if sameSnapshot(next, earlier) || settles == maxSettles {
 				published = next
 				publish(published)
 			}
@@ -108,8 +109,8 @@ func watchOnly(watcher *fsnotify.Watcher, dirs map[string]bool) {
 	}
 }
 
-// note makes sure that a written file is read again, even if its size and time were preserved.
-func (f *Folder) note(event fsnotify.Event) {
+// invalidate makes sure that a written file is read again, even if its size and time were preserved.
+func (f *Folder) invalidate(event fsnotify.Event) {
 	if event.Has(fsnotify.Write) {
 		f.scanner.manifests.forget(event.Name)
 		f.scanner.modules.forget(event.Name)
@@ -123,7 +124,7 @@ func (f *Folder) pause(ctx context.Context, watcher *fsnotify.Watcher, d time.Du
 	for {
 		select {
 		case event := <-watcher.Events:
-			f.note(event)
+			f.invalidate(event)
 		case <-ctx.Done():
 			return
 		}
@@ -131,8 +132,8 @@ func (f *Folder) pause(ctx context.Context, watcher *fsnotify.Watcher, d time.Du
 }
 
 func timeToSettle(published, next Snapshot) time.Duration {
-	for _, old := range published.Claims {
-		if !slices.ContainsFunc(next.Claims, func(c Claim) bool { return c.Name == old.Name }) {
+	for _, old := range published.Declarations {
+		if !slices.ContainsFunc(next.Declarations, func(d Declaration) bool { return d.Name == old.Name }) {
 			return removalTime
 		}
 	}
@@ -140,5 +141,5 @@ func timeToSettle(published, next Snapshot) time.Duration {
 }
 
 func sameSnapshot(a, b Snapshot) bool {
-	return fmt.Sprint(a.Err) == fmt.Sprint(b.Err) && slices.EqualFunc(a.Claims, b.Claims, Claim.Same)
+	return fmt.Sprint(a.Err) == fmt.Sprint(b.Err) && slices.EqualFunc(a.Declarations, b.Declarations, Declaration.Same)
 }

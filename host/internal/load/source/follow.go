@@ -4,73 +4,68 @@ import (
 	"context"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/dynamic"
+
+	"github.com/davit-run/davit/host/internal/api/backoff"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
 )
 
 const (
 	requestTimeout = 30 * time.Second
 	watchTimeout   = 5 * time.Minute
-	firstRetry     = 100 * time.Millisecond
-	longestRetry   = 10 * time.Second
 )
 
-type objects = map[string]*unstructured.Unstructured
+var relists = backoff.Schedule{First: 100 * time.Millisecond, Longest: 10 * time.Second}
+
+type objects = map[string]*object.Object
 
 // follow publishes a small set of objects by name after each change, or the reason why it cannot list
-// them, until ctx ends. Unlike an informer it hands every failure to its caller and logs none.
-func follow(ctx context.Context, client dynamic.ResourceInterface, options metav1.ListOptions, publish func(objects, error)) {
-	for delay := firstRetry; ; delay = min(2*delay, longestRetry) {
+// them, until ctx ends. It lists again whenever the watch ends, so with no right to watch it polls.
+func follow(ctx context.Context, client *kube.Client, scope kube.Scope, publish func(objects, error)) {
+	for failures := 1; ctx.Err() == nil; failures++ {
 		listCtx, cancel := context.WithTimeout(ctx, requestTimeout)
-		list, err := client.List(listCtx, options)
+		list, err := client.List(listCtx, scope)
 		cancel()
-		switch {
-		case ctx.Err() != nil:
-			return
-		case err != nil:
-			publish(nil, err)
-		default:
+		if err == nil {
 			start := time.Now()
-			watchList(ctx, client, options, list, publish)
+			watchList(ctx, client, scope, list, publish)
 			if time.Since(start) > time.Second {
-				delay = firstRetry
+				failures = 1
 			}
+		} else if ctx.Err() == nil {
+			publish(nil, err)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(delay):
-		}
+		backoff.Sleep(ctx, relists.After(failures))
 	}
 }
 
-// watchList returns when the watch fails or ends. So with no right to watch, follow polls.
-func watchList(ctx context.Context, client dynamic.ResourceInterface, options metav1.ListOptions, list *unstructured.UnstructuredList, publish func(objects, error)) {
+// watchList publishes a list and then its changes, until the watch fails or ends.
+func watchList(ctx context.Context, client *kube.Client, scope kube.Scope, list kube.Page, publish func(objects, error)) {
 	current := objects{}
-	for i := range list.Items {
-		current[list.Items[i].GetName()] = &list.Items[i]
+	for _, o := range list.Items {
+		current[o.Name.Name] = o
 	}
 	publish(current, nil)
 
 	ctx, cancel := context.WithTimeout(ctx, watchTimeout+requestTimeout)
 	defer cancel()
-	options.ResourceVersion, options.TimeoutSeconds = list.GetResourceVersion(), new(int64(watchTimeout.Seconds()))
-	events, err := client.Watch(ctx, options)
+	stream, err := client.Watch(ctx, scope, list.Version, watchTimeout)
 	if err != nil {
 		return
 	}
-	defer events.Stop()
-	for event := range events.ResultChan() {
-		object, ok := event.Object.(*unstructured.Unstructured)
+	defer stream.Close()
+	for {
+		event, err := stream.Next()
 		switch {
-		case !ok || event.Type == watch.Error:
+		case err != nil:
 			return
+		case event.Type == watch.Bookmark:
+			continue
 		case event.Type == watch.Deleted:
-			delete(current, object.GetName())
+			delete(current, event.Object.Name.Name)
 		default:
-			current[object.GetName()] = object
+			current[event.Object.Name.Name] = event.Object
 		}
 		publish(current, nil)
 	}

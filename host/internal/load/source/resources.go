@@ -7,27 +7,24 @@ import (
 	"maps"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
-	"github.com/davit-run/davit/host/internal/load/document"
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 )
 
 // Plugins is the resource of the Plugin CRD.
-var Plugins = schema.GroupVersionResource{Group: manifest.Group, Version: manifest.Version, Resource: manifest.Resource}
+var Plugins = &kube.Resource{Type: &object.Type{APIVersion: manifest.APIVersion, Kind: manifest.Kind}, Group: manifest.Group, Plural: manifest.Resource}
 
 // Resource is what a Plugin resource has beside its manifest.
 type Resource struct {
-	ResourceVersion string
-	Generation      int64
-	Status          ResourceStatus
+	Version    object.Version
+	Generation int64
+	Status     ResourceStatus
 }
 
 // ResourceStatus is the status of a Plugin resource.
@@ -37,80 +34,55 @@ type ResourceStatus struct {
 	Conditions         []metav1.Condition `json:"conditions"`
 }
 
-// FollowResources publishes the Plugin resources that match selector, until ctx ends. While the CRD
-// is not installed there are none.
-func FollowResources(ctx context.Context, client dynamic.Interface, selector labels.Selector, publish func(Snapshot)) {
-	var claims []Claim
-	follow(ctx, client.Resource(Plugins), metav1.ListOptions{LabelSelector: selector.String()}, func(current objects, err error) {
-		switch {
-		case apierrors.IsForbidden(err):
-			publish(Snapshot{claims, fmt.Errorf("listing Plugin resources: %w; apply the RBAC from davit manifests, or pass --plugin-resources=false", err)})
-			return
-		case err != nil && !apierrors.IsNotFound(err):
-			publish(Snapshot{claims, fmt.Errorf("listing Plugin resources: %w", err)})
-			return
-		}
-		known := map[string]Claim{}
-		for _, claim := range claims {
-			known[claim.Name] = claim
-		}
-		claims = nil
-		for _, name := range slices.Sorted(maps.Keys(current)) {
-			object := current[name]
-			if old, ok := known[name]; ok && old.Resource.ResourceVersion == object.GetResourceVersion() {
-				claims = append(claims, old)
-			} else if object.GetDeletionTimestamp() == nil {
-				claims = append(claims, ResourceClaim(object))
-			}
-		}
-		publish(Snapshot{Claims: claims})
+// FollowResources publishes the Plugin resources that match selector, until ctx ends.
+func FollowResources(ctx context.Context, client *kube.Client, selector labels.Selector, publish func(Snapshot)) {
+	filter, err := object.NewFilter("", "", selector.String(), "")
+	if err != nil {
+		publish(Snapshot{Err: fmt.Errorf("--plugin-selector: %w", err)})
+		return
+	}
+	var snapshot Snapshot
+	follow(ctx, client, kube.Scope{Resource: Plugins, Filter: filter}, func(current objects, err error) {
+		snapshot = resourceSnapshot(snapshot.Declarations, current, err)
+		publish(snapshot)
 	})
 }
 
-// ResourceClaim reads a Plugin resource.
-func ResourceClaim(object *unstructured.Unstructured) Claim {
-	claim := Claim{Resource: &Resource{ResourceVersion: object.GetResourceVersion(), Generation: object.GetGeneration()}}
-	if status, ok := object.Object["status"].(map[string]any); ok {
-		_ = runtime.DefaultUnstructuredConverter.FromUnstructured(status, &claim.Resource.Status) // the leader replaces a bad one
+// resourceSnapshot decides what a list of Plugin resources declares. A list that failed changes nothing,
+// except that there are no plugins while the CRD is not installed.
+func resourceSnapshot(known []Declaration, current objects, err error) (next Snapshot) {
+	switch {
+	case kube.Forbidden(err):
+		return Snapshot{known, fmt.Errorf("listing Plugin resources: %w; apply the RBAC from davit manifests, or pass --plugin-resources=false", err)}
+	case err != nil && !kube.Is(err, abi.CodeKindNotServed):
+		return Snapshot{known, fmt.Errorf("listing Plugin resources: %w", err)}
 	}
-	file := Plugins.GroupResource().String() + "/" + object.GetName()
-	claim.Plugin, claim.Err = decodeResource(file, object)
-	claim.Name, claim.File = object.GetName(), file
-	return claim
+	for _, name := range slices.Sorted(maps.Keys(current)) {
+		o := current[name]
+		if i := slices.IndexFunc(known, func(d Declaration) bool { return d.Name == name && d.Resource.Version == o.Version }); i >= 0 {
+			next.Declarations = append(next.Declarations, known[i])
+		} else if !o.Meta("deletionTimestamp").Exists() {
+			next.Declarations = append(next.Declarations, ReadResource(o))
+		}
+	}
+	return next
 }
 
-func decodeResource(file string, object *unstructured.Unstructured) (manifest.Plugin, error) {
-	data, err := json.Marshal(map[string]any{
-		"apiVersion": manifest.APIVersion, "kind": manifest.Kind,
-		"metadata": map[string]string{"name": object.GetName()}, "spec": object.Object["spec"],
-	})
-	if err != nil {
-		return manifest.Plugin{}, err
-	}
-	docs, err := document.Parse(file, data)
-	if err != nil {
-		return manifest.Plugin{}, err
-	}
-	docs[0].NoLines = true
-	p, err := manifest.Decode(docs[0])
-	if p.Spec.Module.Path != "" { // the schema refuses it too, but whoever writes a resource must never reach the host's files
-		return manifest.Plugin{}, docs[0].Errorf("spec.module.path", "works only in a plugin folder; set image")
-	}
-	return p, err
+// ReadResource reads a Plugin resource.
+func ReadResource(o *object.Object) Declaration {
+	text := gjson.ParseBytes(o.AppendJSON(nil, object.Fields{}))
+	resource := &Resource{Version: o.Version, Generation: o.Meta("generation").Int()}
+	_ = json.Unmarshal([]byte(text.Get("status").Raw), &resource.Status) // the leader replaces a bad one
+	return Declaration{Plugin: manifest.FromResource(o.Name.Name, []byte(text.Get("spec").Raw)), Resource: resource}
 }
 
-// WriteStatus sets the status of a claim's resource, unless the resource has changed or gone since.
-func WriteStatus(ctx context.Context, client dynamic.Interface, claim Claim, status ResourceStatus) error {
-	patch, err := json.Marshal(map[string]any{
-		"metadata": map[string]string{"resourceVersion": claim.Resource.ResourceVersion}, "status": status,
-	})
-	if err != nil {
-		return err
-	}
+// WriteStatus sets the status of a declaration's resource, unless the resource has changed or gone since.
+func WriteStatus(ctx context.Context, client *kube.Client, fence func() error, d Declaration, status ResourceStatus) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_, err = client.Resource(Plugins).Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "davit"}, "status")
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+	request := kube.Request{Resource: Plugins, Name: object.Name{Name: d.Name}, Subresource: "status", Fence: fence}
+	err := client.MergePatch(ctx, request, "davit", map[string]any{"metadata": map[string]any{"resourceVersion": d.Resource.Version}, "status": status})
+	if kube.Is(err, abi.CodeConflict) || kube.Is(err, abi.CodeNotFound) || kube.Is(err, abi.CodeKindNotServed) {
 		return nil
 	}
 	return err

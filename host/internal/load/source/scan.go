@@ -9,27 +9,26 @@ import (
 
 	"github.com/davit-run/davit/host/internal/load/document"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/module"
 )
 
-// scanner turns a folder into claims, and reads only the files that have changed.
+// scanner turns a folder into declarations, and reads only the files that have changed.
 type scanner struct {
 	root      string
 	selector  labels.Selector
-	manifests fileCache[declarations]
-	modules   fileCache[moduleFile]
+	manifests fileCache[manifestFile]
+	modules   fileCache[module.Module]
 }
 
-// declarations is what one file says about plugins.
-type declarations struct {
-	claims []Claim
-	// err says why the file cannot be parsed, and resembles whether it looks meant as a manifest.
-	err       error
-	resembles bool
+type manifestFile struct {
+	plugins []manifest.Plugin
+	// foreign marks a file that cannot be parsed and does not look like a manifest, such as a template.
+	foreign bool
 }
 
-// scan returns the folder's claims, and the folders in which a change could alter them. A claim in
-// known outlives damage to its file: only removing the file, or declaring other plugins in it, ends it.
-func (s *scanner) scan(known []Claim) (snapshot Snapshot, dirs map[string]bool) {
+// scan returns the folder's declarations, and the folders in which a change could alter them. known is
+// what was last published.
+func (s *scanner) scan(known []Declaration) (snapshot Snapshot, dirs map[string]bool) {
 	dirs = map[string]bool{filepath.Clean(s.root): true}
 	tree, err := document.Find(s.root)
 	if err != nil {
@@ -39,15 +38,14 @@ func (s *scanner) scan(known []Claim) (snapshot Snapshot, dirs map[string]bool) 
 		dirs[filepath.Clean(dir)] = true
 	}
 	for _, file := range tree.Files {
-		for _, claim := range s.claimsOf(file, known) {
-			if path := claim.ModulePath(); path != "" {
-				module := s.modules.get(path, digestModule)
-				claim.Digest, dirs[filepath.Dir(path)] = module.digest, true
-				if module.err != nil {
-					claim.ModuleErr = fmt.Errorf("%s: spec.module.path: %w", file, module.err)
-				}
+		content, err := s.manifests.get(file, readManifestFile)
+		for _, p := range pluginsOf(file, content, err, known, s.selector) {
+			d := Declaration{Plugin: p}
+			if path := p.ModulePath(); path != "" {
+				dirs[filepath.Dir(path)] = true
+				d.Module, d.ModuleErr = s.modules.get(path, module.ResolveFile)
 			}
-			snapshot.Claims = append(snapshot.Claims, claim)
+			snapshot.Declarations = append(snapshot.Declarations, d)
 		}
 	}
 	s.manifests.sweep()
@@ -55,56 +53,45 @@ func (s *scanner) scan(known []Claim) (snapshot Snapshot, dirs map[string]bool) 
 	return snapshot, dirs
 }
 
-func (s *scanner) claimsOf(file string, known []Claim) (claims []Claim) {
-	declared := s.manifests.get(file, readDeclarations)
-	isKnown := func(name string) bool {
-		return slices.ContainsFunc(known, func(c Claim) bool { return c.File == file && c.Name == name })
+func readManifestFile(file string) (manifestFile, error) {
+	data, err := document.ReadFile(file)
+	if err != nil {
+		return manifestFile{}, err
 	}
-	damage := declared.err
-	for _, claim := range declared.claims {
-		switch {
-		case claim.Name == "":
-			damage = claim.Err
-		case s.selector.Matches(labels.Set(claim.Labels)), claim.Err != nil && (claim.Labels == nil || isKnown(claim.Name)):
-			claims = append(claims, claim)
-		}
-	}
-	report := declared.resembles && damage != nil
-	if damage == nil && len(declared.claims) == 0 {
-		damage = fmt.Errorf("%s no longer holds a Plugin; finish writing it, or delete the file to remove the plugin", file)
-	}
-	for _, old := range known {
-		if damage != nil && old.File == file && old.Name != "" && !slices.ContainsFunc(declared.claims, func(c Claim) bool { return c.Name == old.Name }) {
-			claims, report = append(claims, Claim{Plugin: manifest.Plugin{Name: old.Name, File: file}, Err: damage}), false
-		}
-	}
-	if report {
-		claims = append(claims, Claim{Plugin: manifest.Plugin{File: file}, Err: damage})
-	}
-	return claims
+	plugins, err := manifest.Parse(file, data)
+	return manifestFile{plugins, err != nil && !manifest.Resembles(file, data)}, err
 }
 
-func readDeclarations(file string) declarations {
-	data, err := document.ReadFile(file, document.MaxSize)
-	var docs []document.Document
-	if err == nil {
-		docs, err = document.Parse(file, data)
-	}
-	if err != nil {
-		return declarations{err: err, resembles: data == nil || manifest.Resembles(file, data)}
-	}
-	declared := declarations{resembles: true}
-	for _, doc := range docs {
-		if !manifest.IsPlugin(doc) {
-			continue
-		}
-		p, err := manifest.Decode(doc)
-		if first := slices.IndexFunc(declared.claims, func(c Claim) bool { return c.Name == p.Name }); first >= 0 && p.Name != "" {
-			p.Spec = manifest.Spec{}
-			declared.claims[first] = Claim{Plugin: p, Err: doc.Errorf("metadata.name", "%s is declared twice in this file; rename or remove one", p.Name)}
-		} else {
-			declared.claims = append(declared.claims, Claim{Plugin: p, Err: err})
+// pluginsOf decides what a file declares. damage says why it cannot be read or parsed.
+//
+// A damaged or empty file may be half written, so it keeps the plugins that it is known to declare,
+// each with the damage as its error. Only removing the file, or declaring others in it, ends them.
+func pluginsOf(file string, content manifestFile, damage error, known []Declaration, selector labels.Selector) (plugins []manifest.Plugin) {
+	var missing []string // names that the file declared, and now does not
+	for _, old := range known {
+		if old.File == file && old.Name != "" {
+			missing = append(missing, old.Name)
 		}
 	}
-	return declared
+	for _, p := range content.plugins {
+		switch {
+		case p.Name == "":
+			damage = p.Err
+		case selector.Matches(labels.Set(p.Labels)), p.Err != nil && (p.Labels == nil || slices.Contains(missing, p.Name)):
+			plugins = append(plugins, p) // an invalid manifest whose labels are unknown may be meant for this host
+		}
+		missing = slices.DeleteFunc(missing, func(name string) bool { return name == p.Name })
+	}
+	switch {
+	case damage == nil && len(content.plugins) > 0:
+		return plugins
+	case damage == nil:
+		damage = fmt.Errorf("%s no longer holds a Plugin; finish writing it, or delete the file to remove the plugin", file)
+	case len(missing) == 0 && !content.foreign:
+		return append(plugins, manifest.Plugin{File: file, Err: damage})
+	}
+	for _, name := range missing {
+		plugins = append(plugins, manifest.Plugin{Name: name, File: file, Err: damage})
+	}
+	return plugins
 }

@@ -1,27 +1,24 @@
 package source
 
 import (
+	"bytes"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 	"unicode/utf8"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 )
 
-var secrets = schema.GroupVersionResource{Version: "v1", Resource: "secrets"}
+var secrets = &kube.Resource{Type: &object.Type{APIVersion: "v1", Kind: "Secret"}, Plural: "secrets", Namespaced: true}
 
 // Config is spec.config with the keys of the configFrom Secrets set in it.
 type Config struct {
@@ -32,13 +29,13 @@ type Config struct {
 
 // secretState is what is known of one Secret. The zero value is "not read yet".
 type secretState struct {
-	data map[string]string
+	data map[string][]byte
 	err  error
 }
 
 // FollowConfig publishes a plugin's config once all its Secrets have been read, and whenever it
 // changes, until ctx ends. Its errors never hold a value.
-func FollowConfig(ctx context.Context, client dynamic.Interface, p manifest.Plugin, publish func(Config, error)) {
+func FollowConfig(ctx context.Context, client *kube.Client, p manifest.Plugin, publish func(Config, error)) {
 	var (
 		mu        sync.Mutex
 		states    = make([]secretState, len(p.Spec.ConfigFrom))
@@ -49,32 +46,29 @@ func FollowConfig(ctx context.Context, client dynamic.Interface, p manifest.Plug
 		update := func(current objects, err error) {
 			mu.Lock()
 			defer mu.Unlock()
-			if err != nil && states[i].data != nil && !apierrors.IsForbidden(err) {
-				return // an outage does not change the Secret
-			}
-			state := readConfigSecret(current[ref.Name], err)
-			if state.err != nil {
-				state.err = fmt.Errorf("%s: spec.configFrom[%d]: Secret %s/%s: %w", p.File, i, ref.Namespace, ref.Name, state.err)
-			}
-			if reflect.DeepEqual(state.data, states[i].data) && fmt.Sprint(state.err) == fmt.Sprint(states[i].err) {
-				return
-			}
-			states[i] = state
-			if !slices.ContainsFunc(states, func(s secretState) bool { return s.data == nil && s.err == nil }) {
-				publish(mergeConfig(p.Spec.Config, states))
+			old := states[i]
+			states[i] = old.next(current[ref.Name], err)
+			changed := !maps.EqualFunc(states[i].data, old.data, bytes.Equal) || fmt.Sprint(states[i].err) != fmt.Sprint(old.err) || old.unread()
+			if changed && !slices.ContainsFunc(states, secretState.unread) {
+				publish(mergeConfig(p, states))
 			}
 		}
 		followers.Go(func() {
-			follow(ctx, client.Resource(secrets).Namespace(ref.Namespace), metav1.ListOptions{FieldSelector: "metadata.name=" + ref.Name}, update)
+			follow(ctx, client, kube.Scope{Resource: secrets, Filter: object.Filter{Namespace: ref.Namespace, Name: ref.Name}}, update)
 		})
 	}
 	followers.Wait()
 }
 
-func readConfigSecret(secret *unstructured.Unstructured, err error) secretState {
+func (s secretState) unread() bool { return s.data == nil && s.err == nil }
+
+// next returns the state after a list of the Secret, which is nil if it does not exist.
+func (s secretState) next(secret *object.Object, err error) secretState {
 	switch {
-	case apierrors.IsForbidden(err):
+	case kube.Forbidden(err):
 		return secretState{err: fmt.Errorf("%w; davit manifests prints the RBAC that the host needs for this plugin", err)}
+	case err != nil && s.data != nil:
+		return s // an outage does not change the Secret
 	case err != nil:
 		return secretState{err: err}
 	case secret == nil:
@@ -82,39 +76,30 @@ func readConfigSecret(secret *unstructured.Unstructured, err error) secretState 
 	}
 	data := secretData(secret)
 	for _, key := range slices.Sorted(maps.Keys(data)) {
-		if !utf8.ValidString(data[key]) {
+		if !utf8.Valid(data[key]) {
 			return secretState{err: fmt.Errorf("the value of %s is not UTF-8 text; store binary data as base64 or hex", key)}
 		}
 	}
 	return secretState{data: data}
 }
 
-func secretData(secret *unstructured.Unstructured) map[string]string {
-	encoded, _ := secret.Object["data"].(map[string]any)
-	data := map[string]string{}
-	for key, value := range encoded {
-		text, _ := value.(string)
-		decoded, _ := base64.StdEncoding.DecodeString(text) // the API server encoded it
-		data[key] = string(decoded)
-	}
-	return data
+func secretData(o *object.Object) map[string][]byte {
+	secret := corev1.Secret{Data: map[string][]byte{}}
+	_ = json.Unmarshal(o.AppendJSON(nil, object.Fields{}), &secret) // the API server encoded it
+	return secret.Data
 }
 
 // mergeConfig lets a Secret's key replace one of the config, or of an earlier Secret.
-func mergeConfig(base json.RawMessage, states []secretState) (config Config, err error) {
+func mergeConfig(p manifest.Plugin, states []secretState) (config Config, err error) {
 	merged := map[string]json.RawMessage{}
-	if len(base) > 0 {
-		if err := json.Unmarshal(base, &merged); err != nil {
-			return Config{}, err
-		}
-	}
-	for _, state := range states {
-		if state.err != nil {
-			return Config{}, state.err
+	_ = json.Unmarshal(p.Spec.Config, &merged) // a valid manifest has an object here, or nothing
+	for i, state := range states {
+		if ref := p.Spec.ConfigFrom[i].SecretRef; state.err != nil {
+			return Config{}, fmt.Errorf("%s: spec.configFrom[%d]: Secret %s/%s: %w", p.File, i, ref.Namespace, ref.Name, state.err)
 		}
 		for key, value := range state.data {
-			merged[key], _ = json.Marshal(value) // a string cannot fail
-			config.Secrets = append(config.Secrets, value)
+			merged[key], _ = json.Marshal(string(value)) // a string cannot fail
+			config.Secrets = append(config.Secrets, string(value))
 		}
 	}
 	config.JSON, err = json.Marshal(merged)
@@ -122,10 +107,10 @@ func mergeConfig(base json.RawMessage, states []secretState) (config Config, err
 }
 
 // DockerConfigs returns the contents of pull secrets.
-func DockerConfigs(ctx context.Context, client dynamic.Interface, refs []manifest.Ref) ([][]byte, error) {
+func DockerConfigs(ctx context.Context, client *kube.Client, refs []manifest.Ref) ([][]byte, error) {
 	var configs [][]byte
 	for _, ref := range refs {
-		secret, err := client.Resource(secrets).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		secret, err := client.Get(ctx, "", secrets, object.Name(ref), "")
 		if err != nil {
 			return nil, fmt.Errorf("reading the pull secret %s/%s: %w", ref.Namespace, ref.Name, err)
 		}
@@ -133,7 +118,7 @@ func DockerConfigs(ctx context.Context, client dynamic.Interface, refs []manifes
 		if !ok {
 			return nil, fmt.Errorf("the pull secret %s/%s has no key .dockerconfigjson; make it with kubectl create secret docker-registry", ref.Namespace, ref.Name)
 		}
-		configs = append(configs, []byte(config))
+		configs = append(configs, config)
 	}
 	return configs, nil
 }

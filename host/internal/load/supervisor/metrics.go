@@ -42,7 +42,7 @@ func (s *Supervisor) Collect(out chan<- prometheus.Metric) {
 		if p.removal != nil {
 			leftovers += p.removal.Count
 		}
-		if p.withdrawn {
+		if p.removed {
 			continue
 		}
 		gauge(stateMetric, 1, name, string(p.status().State))

@@ -11,60 +11,60 @@ import (
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
-// plugin is one name, from its first claim until nothing is left to report about it.
+// plugin is one name, from its first declaration until nothing is left to report about it.
 type plugin struct {
 	s    *Supervisor
 	name string
 	log  *slog.Logger
 
 	// Guarded by the supervisor's lock.
-	work      relay
-	claim     source.Claim
-	withdrawn bool     // no source claims the name any more
-	busy      bool     // work on the claim has not reached a result
-	problem   error    // why the claim's version does not run
-	blocked   bool     // the problem is a Secret, which is being watched
-	running   *version // nil if none runs
-	last      *version // the latest that ran, or was declared as suspended
-	removal   *Removal
+	work         latestTask
+	declared     source.Declaration
+	removed      bool     // no source declares the name any more
+	working      bool     // work on the declaration has not reached a result
+	problem      error    // why the declaration's version does not run
+	awaitsSecret bool     // the problem is a Secret, which is being watched
+	running      *version // nil if none runs
+	last         *version // the latest that ran, or was declared as suspended
+	removal      *Removal
 
 	loads, failures uint64
 }
 
-// version is a claim that has been loaded.
+// version is a declaration that has been loaded.
 type version struct {
-	claim  source.Claim
-	key    string // equal keys need no reload
-	image  string
-	module *engine.Module // nil for a native guest
-	loaded time.Time
+	declared source.Declaration
+	key      string // equal keys need no reload
+	image    string
+	module   *engine.Module // nil for a native guest
+	loaded   time.Time
 }
 
 // declare is called with the supervisor's lock held.
-func (p *plugin) declare(ctx context.Context, claim source.Claim) {
-	same := !p.withdrawn && p.claim.Same(claim)
-	p.claim = claim
+func (p *plugin) declare(ctx context.Context, declared source.Declaration) {
+	same := !p.removed && p.declared.Same(declared)
+	p.declared = declared
 	if same {
 		return
 	}
-	p.withdrawn, p.removal, p.busy, p.problem = false, nil, true, nil
-	p.restrict(claim)
-	p.work.start(ctx, func(ctx context.Context) { p.serve(ctx, claim) })
+	p.removed, p.removal, p.working, p.problem = false, nil, true, nil
+	p.restrict(declared)
+	p.work.start(ctx, func(ctx context.Context) { p.serve(ctx, declared) })
 }
 
-// restrict takes away from the running version what a claim no longer permits, without waiting for
-// the claim's own version. It is called with the supervisor's lock held.
-func (p *plugin) restrict(claim source.Claim) {
-	if claim.Err != nil {
+// restrict takes away from the running version what a declaration no longer permits, without waiting for
+// the declaration's own version. It is called with the supervisor's lock held.
+func (p *plugin) restrict(declared source.Declaration) {
+	if declared.Err != nil {
 		return
 	}
-	p.s.opts.Runner.Restrict(p.name, claim.Spec)
-	if p.running != nil && !reflect.DeepEqual(p.running.claim.Spec, claim.Spec) {
-		p.running.key = "" // only a load undoes a restriction
+	p.s.opts.Runner.Restrict(p.name, declared.Spec)
+	if p.running != nil && !reflect.DeepEqual(p.running.declared.Spec, declared.Spec) {
+		p.running.key = "" // so that a return to the old spec loads again, which lifts the restriction
 	}
 }
 
-// record changes the plugin's state, unless the work that reports it has become obsolete.
+// record changes the plugin's state under the lock, unless a newer task has cancelled ctx.
 func (p *plugin) record(ctx context.Context, change func()) {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
@@ -73,8 +73,8 @@ func (p *plugin) record(ctx context.Context, change func()) {
 	}
 }
 
-// fail records why the claim's version does not run, and logs each new reason once.
-func (p *plugin) fail(ctx context.Context, err error, blocked bool) {
+// fail records why the declaration's version does not run, and logs each new reason once.
+func (p *plugin) fail(ctx context.Context, err error, awaitsSecret bool) {
 	p.record(ctx, func() {
 		if p.problem == nil || p.problem.Error() != err.Error() {
 			message := "cannot load plugin"
@@ -83,33 +83,33 @@ func (p *plugin) fail(ctx context.Context, err error, blocked bool) {
 			}
 			p.log.Error(message, "error", err)
 		}
-		p.busy, p.problem, p.blocked = false, err, blocked
+		p.working, p.problem, p.awaitsSecret = false, err, awaitsSecret
 		p.failures++
 	})
 }
 
-// serve brings the plugin in line with a claim.
-func (p *plugin) serve(ctx context.Context, claim source.Claim) {
-	p.record(ctx, func() { p.restrict(claim) }) // a load may have finished since declare
-	load := loader{plugin: p, claim: claim}
+// serve brings the plugin in line with a declaration.
+func (p *plugin) serve(ctx context.Context, declared source.Declaration) {
+	p.record(ctx, func() { p.restrict(declared) }) // a load may have finished since declare
+	load := loader{plugin: p, declared: declared}
 	switch {
-	case claim.Err != nil:
-		p.fail(ctx, claim.Err, false)
-	case claim.Spec.Suspend:
+	case declared.Err != nil:
+		p.fail(ctx, declared.Err, false)
+	case declared.Spec.Suspend:
 		p.stop()
 		p.record(ctx, func() {
-			p.busy, p.last = false, &version{claim: claim}
+			p.working, p.last = false, &version{declared: declared}
 			p.log.Info("plugin suspended")
 		})
-	case len(claim.Spec.ConfigFrom) == 0:
-		load.untilLoaded(ctx, source.Config{JSON: claim.Spec.Config})
+	case len(declared.Spec.ConfigFrom) == 0:
+		load.untilLoaded(ctx, source.Config{JSON: declared.Spec.Config})
 	case p.s.awaitCluster(ctx):
 		var attempts sync.WaitGroup
 		defer attempts.Wait()
-		attempt := relay{owner: &attempts}
-		source.FollowConfig(ctx, p.s.client, claim.Plugin, func(config source.Config, err error) {
+		attempt := latestTask{owner: &attempts}
+		source.FollowConfig(ctx, p.s.opts.Client, declared.Plugin, func(config source.Config, err error) {
 			p.record(ctx, func() {
-				p.busy, p.problem = true, nil
+				p.working, p.problem = true, nil
 				attempt.start(ctx, func(ctx context.Context) {
 					if err != nil {
 						p.fail(ctx, err, true)

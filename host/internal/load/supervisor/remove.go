@@ -5,18 +5,19 @@ import (
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
-
+	"github.com/davit-run/davit/host/internal/api/backoff"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/load/leftover"
 	"github.com/davit-run/davit/host/internal/load/source"
 )
 
 const (
 	maxListedLeftovers = 100
-	longestRecheck     = 5 * time.Minute
 	searchTimeout      = 5 * time.Minute
 )
+
+var searches = backoff.Schedule{First: time.Second, Longest: 5 * time.Minute}
 
 // Removal reports a removed plugin whose finalizers are, or may be, still on objects.
 type Removal struct {
@@ -34,33 +35,34 @@ func (r Removal) Command() string {
 	return "davit release --finalizer " + strings.Join(r.Finalizers, " --finalizer ")
 }
 
-// withdraw is called with the supervisor's lock held.
-func (p *plugin) withdraw(ctx context.Context) {
-	p.withdrawn, p.busy = true, true
+// remove is called with the supervisor's lock held.
+func (p *plugin) remove(ctx context.Context) {
+	p.removed, p.working = true, true
 	p.work.start(ctx, func(ctx context.Context) {
 		p.stop()
 		var last *version
 		p.record(ctx, func() {
-			p.busy, last = false, p.last
+			p.working, last = false, p.last
 			p.log.Info("plugin removed")
 		})
-		if last == nil || p.followLeftovers(ctx, last.claim) {
+		if last == nil || p.followLeftovers(ctx, last.declared) {
 			p.record(ctx, func() { delete(p.s.plugins, p.name) })
 		}
 	})
 }
 
-// followLeftovers reports the objects that carry a claim's finalizers, less and less often, and
+// followLeftovers reports the objects that carry a declaration's finalizers, less and less often, and
 // returns true once there are none. It gives up on a search that keeps failing and finds nothing, as
 // when the plugin's RBAC went with it.
-func (p *plugin) followLeftovers(ctx context.Context, claim source.Claim) (clean bool) {
-	finalizers := leftover.Own(claim.Spec.Finalizers)
-	if len(finalizers) == 0 || p.movedToAnotherHost(ctx, claim) {
+func (p *plugin) followLeftovers(ctx context.Context, declared source.Declaration) (clean bool) {
+	finalizers := leftover.Own(declared.Spec.Finalizers)
+	if len(finalizers) == 0 || p.movedToAnotherHost(ctx, declared) {
 		return true
 	}
-	for delay := firstRetry; ; delay = min(2*delay, longestRecheck) {
-		objects, err := p.findLeftovers(ctx, claim, finalizers)
-		if len(objects) == 0 && (err == nil || delay == longestRecheck) {
+	for attempts := 1; ; attempts++ {
+		delay := searches.After(attempts)
+		objects, err := p.findLeftovers(ctx, declared, finalizers)
+		if len(objects) == 0 && (err == nil || delay >= searches.Longest) {
 			return true
 		}
 		report := &Removal{Plugin: p.name, Finalizers: finalizers, Count: len(objects)}
@@ -79,33 +81,29 @@ func (p *plugin) followLeftovers(ctx context.Context, claim source.Claim) (clean
 			}
 			p.removal = report
 		})
-		if !sleep(ctx, delay) {
+		if !backoff.Sleep(ctx, delay) {
 			return false
 		}
 	}
 }
 
 // movedToAnotherHost reports whether a Plugin resource only left this host's selector.
-func (p *plugin) movedToAnotherHost(ctx context.Context, claim source.Claim) bool {
-	if claim.Resource == nil || p.s.opts.Selector.Empty() {
+func (p *plugin) movedToAnotherHost(ctx context.Context, declared source.Declaration) bool {
+	if declared.Resource == nil || p.s.opts.Selector.Empty() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	object, err := p.s.client.Resource(source.Plugins).Get(ctx, p.name, metav1.GetOptions{})
-	return err == nil && object.GetDeletionTimestamp() == nil
+	o, err := p.s.opts.Client.Get(ctx, "", source.Plugins, object.Name{Name: p.name}, "")
+	return err == nil && !o.Meta("deletionTimestamp").Exists()
 }
 
-func (p *plugin) findLeftovers(ctx context.Context, claim source.Claim, finalizers []string) ([]leftover.Object, error) {
-	config := rest.CopyConfig(p.s.opts.REST)
-	if account := claim.Spec.ServiceAccount; account != nil {
-		config.Impersonate = rest.ImpersonationConfig{UserName: "system:serviceaccount:" + account.Namespace + ":" + account.Name}
-	}
-	client, err := leftover.NewClient(config)
-	if err != nil {
-		return nil, err
+func (p *plugin) findLeftovers(ctx context.Context, declared source.Declaration, finalizers []string) ([]leftover.Object, error) {
+	var as kube.Account
+	if account := declared.Spec.ServiceAccount; account != nil {
+		as = kube.Account(account.Namespace + ":" + account.Name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	return client.Find(ctx, claim.Spec.Permissions, finalizers)
+	return leftover.Find(ctx, p.s.opts.Client, as, declared.Spec.Permissions, finalizers)
 }

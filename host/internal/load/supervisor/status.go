@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/backoff"
 	"github.com/davit-run/davit/host/internal/load/source"
 	"github.com/davit-run/davit/host/internal/observe/status"
 )
@@ -47,8 +48,8 @@ type Plugin struct {
 	Image  string    `json:"image,omitempty"`
 	status.Running
 
-	claim           source.Claim
-	busy, withdrawn bool
+	declared         source.Declaration
+	working, removed bool
 }
 
 // Plugins returns the status of every manifest by name, the owner of a name first.
@@ -57,38 +58,43 @@ func (s *Supervisor) Plugins() []Plugin {
 	defer s.mu.Unlock()
 	list := []Plugin{}
 	for _, p := range s.plugins {
-		if !p.withdrawn || p.busy {
+		if !p.removed || p.working {
 			list = append(list, p.status())
 		}
 	}
-	for _, claim := range s.rejected {
+	for _, declared := range s.rejected {
 		state := Conflict
-		if claim.Name == "" {
+		if declared.Name == "" {
 			state = Failed
 		}
-		list = append(list, Plugin{Name: claim.Name, Source: claim.File, State: state, Error: claim.Err.Error(), Message: claim.Err.Error(), claim: claim})
+		list = append(list, Plugin{Name: declared.Name, Source: declared.File, State: state, Error: declared.Err.Error(), Message: declared.Err.Error(), declared: declared})
 	}
 	slices.SortStableFunc(list, func(a, b Plugin) int { return cmp.Compare(a.Name, b.Name) })
 	return list
 }
 
 func (p *plugin) status() Plugin {
-	st := Plugin{Name: p.name, Source: p.claim.File, Loads: p.loads, claim: p.claim, busy: p.busy, withdrawn: p.withdrawn}
-	st.Running, _ = p.s.opts.Runner.Plugin(p.name)
+	running, _ := p.s.opts.Runner.Plugin(p.name)
+	return p.statusWith(running)
+}
+
+// statusWith decides the plugin's state, given what the runner says of it.
+func (p *plugin) statusWith(running status.Running) Plugin {
+	st := Plugin{Name: p.name, Source: p.declared.File, Loads: p.loads, Running: running, declared: p.declared, working: p.working, removed: p.removed}
 	if p.running != nil {
 		st.Loaded, st.Image = p.running.loaded, p.running.image
 	}
 	switch {
-	case p.withdrawn:
+	case p.removed:
 		st.State, st.Message = Loading, "being removed"
 	case p.problem != nil:
 		st.State, st.Error, st.Message = Failed, p.problem.Error(), p.problem.Error()
-		if p.blocked {
+		if p.awaitsSecret {
 			st.State = Waiting
 		}
-	case p.busy:
+	case p.working:
 		st.State, st.Message = syncState(st.Pending, "fetching, compiling and syncing")
-	case p.claim.Spec.Suspend:
+	case p.declared.Spec.Suspend:
 		st.State = Suspended
 	case !st.Warm:
 		st.State, st.Message = syncState(st.Watches, "syncing watches")
@@ -174,14 +180,14 @@ func (s *Supervisor) WaitLoaded(ctx context.Context) error {
 		for _, p := range s.Plugins() {
 			if p.State == Failed || p.State == Conflict {
 				return errors.New(p.Error)
-			} else if p.busy || p.Error != "" {
+			} else if p.working || p.Error != "" {
 				pending = fmt.Errorf("plugin %s: %s", p.Name, p.Message)
 			}
 		}
 		if pending == nil {
 			return nil
 		}
-		if !sleep(ctx, 5*time.Millisecond) {
+		if !backoff.Sleep(ctx, 5*time.Millisecond) {
 			return fmt.Errorf("waiting for plugins to load: %w: %w", pending, ctx.Err())
 		}
 	}

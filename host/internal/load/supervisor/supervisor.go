@@ -1,4 +1,4 @@
-// Package supervisor turns what the sources declare into running plugins. It decides which claim
+// Package supervisor turns what the sources declare into running plugins. It decides which declaration
 // owns a name, fetches and compiles each new version beside the old one, and hands it to the runner.
 //
 // Each plugin has its own goroutine, so one that is slow or broken holds up no other.
@@ -13,8 +13,6 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/load/oci"
@@ -25,7 +23,6 @@ import (
 
 // Options configures a Supervisor.
 type Options struct {
-	REST   *rest.Config
 	Client *kube.Client
 	Log    *slog.Logger
 	Engine *engine.Engine
@@ -52,7 +49,6 @@ const (
 // Supervisor is safe for concurrent use.
 type Supervisor struct {
 	opts      Options
-	client    dynamic.Interface
 	folder    *source.Folder
 	compiling chan struct{} // bounds the modules that are in memory at once
 	tasks     sync.WaitGroup
@@ -60,16 +56,12 @@ type Supervisor struct {
 	mu       sync.Mutex
 	sources  [sourceCount]*source.Snapshot // nil until first read
 	plugins  map[string]*plugin
-	rejected []source.Claim // those with no name, or a name that another owns; Err says which
+	rejected []source.Declaration // those with no name, or a name that another owns; Err says which
 }
 
 // New does no I/O.
-func New(opts Options) (*Supervisor, error) {
-	client, err := dynamic.NewForConfig(opts.REST)
-	if err != nil {
-		return nil, err
-	}
-	s := &Supervisor{opts: opts, client: client, plugins: map[string]*plugin{}}
+func New(opts Options) *Supervisor {
+	s := &Supervisor{opts: opts, plugins: map[string]*plugin{}}
 	s.compiling = make(chan struct{}, min(max(2, runtime.GOMAXPROCS(0)/2), 4))
 	if opts.Folder != "" {
 		s.folder = source.NewFolder(opts.Folder, opts.Selector, opts.Log)
@@ -79,7 +71,7 @@ func New(opts Options) (*Supervisor, error) {
 	if !opts.Resources {
 		s.sources[fromResources] = &source.Snapshot{}
 	}
-	return s, nil
+	return s
 }
 
 // Run follows the sources until ctx ends. Plugins that are loaded by then stay with the runner.
@@ -89,11 +81,11 @@ func (s *Supervisor) Run(ctx context.Context) {
 		s.tasks.Go(func() {
 			s.folder.Run(ctx, func(snapshot source.Snapshot) { s.update(ctx, fromFolder, snapshot) })
 		})
-		// Reading the folder first makes every replica settle a contested name the same way.
+		// Reading the folder first makes every replica give a contested name to the same manifest.
 		_ = s.folder.Sync(ctx)
 	}
 	if s.opts.Resources && s.awaitCluster(ctx) {
-		source.FollowResources(ctx, s.client, s.opts.Selector, func(snapshot source.Snapshot) { s.update(ctx, fromResources, snapshot) })
+		source.FollowResources(ctx, s.opts.Client, s.opts.Selector, func(snapshot source.Snapshot) { s.update(ctx, fromResources, snapshot) })
 	}
 	<-ctx.Done()
 }
@@ -116,58 +108,55 @@ func (s *Supervisor) update(ctx context.Context, from int, snapshot source.Snaps
 	}
 	s.sources[from] = &snapshot
 
-	owners, rejected := s.settleNames()
-	for _, claim := range rejected {
-		if !slices.ContainsFunc(s.rejected, claim.Same) {
-			s.opts.Log.Error("manifest is not used", "error", claim.Err)
+	var all []source.Declaration
+	for _, snapshot := range s.sources {
+		if snapshot != nil {
+			all = append(all, snapshot.Declarations...)
+		}
+	}
+	owners, rejected := assignNames(all, func(d source.Declaration) bool {
+		p := s.plugins[d.Name]
+		return p != nil && !p.removed && p.declared.File == d.File && (d.Err == nil || p.running != nil)
+	})
+	for _, declared := range rejected {
+		if !slices.ContainsFunc(s.rejected, declared.Same) {
+			s.opts.Log.Error("manifest is not used", "error", declared.Err)
 		}
 	}
 	s.rejected = rejected
-	for name, claim := range owners {
+	for name, declared := range owners {
 		if s.plugins[name] == nil {
-			s.plugins[name] = &plugin{s: s, name: name, log: s.opts.Log.With("plugin", name), work: relay{owner: &s.tasks}}
+			s.plugins[name] = &plugin{s: s, name: name, log: s.opts.Log.With("plugin", name), work: latestTask{owner: &s.tasks}}
 		}
-		s.plugins[name].declare(ctx, claim)
+		s.plugins[name].declare(ctx, declared)
 	}
 	for name, p := range s.plugins {
-		if _, claimed := owners[name]; !claimed && !p.withdrawn {
-			p.withdraw(ctx)
+		if _, owned := owners[name]; !owned && !p.removed {
+			p.remove(ctx)
 		}
 	}
 }
 
-// settleNames gives each name to one claim: that of the running plugin, or else the first that is valid.
-func (s *Supervisor) settleNames() (owners map[string]source.Claim, rejected []source.Claim) {
-	rank := func(c source.Claim) int {
-		switch p := s.plugins[c.Name]; {
-		case p != nil && !p.withdrawn && p.claim.File == c.File && (c.Err == nil || p.running != nil):
-			return 2
-		case c.Err == nil:
-			return 1
-		}
-		return 0
-	}
-	var claims []source.Claim
-	for _, snapshot := range s.sources {
-		if snapshot != nil {
-			claims = append(claims, snapshot.Claims...)
+// assignNames gives each name to one declaration: the one that is in force, or else the first that is
+// valid, or else the first. The others are rejected, each with the reason in Err.
+func assignNames(all []source.Declaration, inForce func(source.Declaration) bool) (owners map[string]source.Declaration, rejected []source.Declaration) {
+	owners = map[string]source.Declaration{}
+	for _, declared := range all {
+		owner, taken := owners[declared.Name]
+		better := !inForce(owner) && (inForce(declared) || declared.Err == nil && owner.Err != nil)
+		if declared.Name != "" && (!taken || better) {
+			owners[declared.Name] = declared
 		}
 	}
-	owners = map[string]source.Claim{}
-	for _, claim := range claims {
-		if owner, taken := owners[claim.Name]; claim.Name != "" && (!taken || rank(claim) > rank(owner)) {
-			owners[claim.Name] = claim
-		}
-	}
-	for _, claim := range claims {
-		owner, named := owners[claim.Name]
-		if named && owner.File == claim.File {
+	for _, declared := range all {
+		owner, named := owners[declared.Name]
+		if named && owner.File == declared.File {
 			continue
 		}
-		if named && claim.Err == nil {
-			claim.Err = fmt.Errorf("%s: metadata.name: %s is already declared by %s, which stays in force; rename or remove one", claim.File, claim.Name, owner.File)
+		if named && declared.Err == nil {
+			declared.Err = fmt.Errorf("%s: metadata.name: %s is already declared by %s, which stays in force; rename or remove one", declared.File, declared.Name, owner.File)
 		}
-		rejected = append(rejected, claim)
+		rejected = append(rejected, declared)
 	}
 	return owners, rejected
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/davit-run/davit/host/internal/call/policy"
 	"github.com/davit-run/davit/host/internal/load/bundle"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/module"
 	"github.com/davit-run/davit/host/internal/load/oci"
-	"github.com/davit-run/davit/host/internal/load/source"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
@@ -31,15 +31,14 @@ func Path(ctx context.Context, path, cacheDir string) ([]Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	eng, err := engine.New(engine.Options{CacheDir: cacheDir, Log: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return nil, err
-	}
-	defer eng.Close()
 	var reports []Report
 	var errs []error
 	for _, b := range bundles {
-		report, err := describe(ctx, eng, b)
+		var report Report
+		err := Compile(ctx, b.Plugin, cacheDir, func(wasm []byte, guest *engine.Module) (err error) {
+			report, err = describe(ctx, b, wasm, guest)
+			return err
+		})
 		if err != nil {
 			errs = append(errs, err)
 			continue
@@ -54,36 +53,32 @@ func Path(ctx context.Context, path, cacheDir string) ([]Report, error) {
 	return reports, errors.Join(errs...)
 }
 
-// Compile reads and compiles a plugin's module.
-func Compile(ctx context.Context, eng *engine.Engine, p manifest.Plugin) (wasm []byte, module *engine.Module, err error) {
-	field, where := "path", p.ModulePath()
-	if where != "" {
-		wasm, _, err = source.ReadModule(where)
-	} else {
-		field, where = "image", p.Spec.Module.Image
-		var image *oci.Image
-		if image, err = oci.Resolve(ctx, where, oci.UserCredentials, nil); err == nil {
-			wasm, err = image.Module(ctx, engine.MaxModuleSize)
-		}
-	}
+// Compile fetches and compiles a plugin's module, and closes it again once use has returned.
+func Compile(ctx context.Context, p manifest.Plugin, cacheDir string, use func(wasm []byte, guest *engine.Module) error) error {
+	m, err := module.Resolve(ctx, p, oci.UserCredentials, nil)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%s: spec.module.%s: %w", p.File, field, err)
+		return p.ModuleError(err)
 	}
-	limits := engine.Limits{Memory: p.Spec.Limits.MemoryBytes(), Timeout: p.Spec.Limits.CallTimeout(), Instances: 1}
-	if module, err = eng.Compile(ctx, p.Name, wasm, limits); err != nil {
-		return nil, nil, fmt.Errorf("%s: spec.module.%s: %s: %w", p.File, field, where, err)
+	wasm, err := m.Fetch(ctx)
+	if err != nil {
+		return p.ModuleError(err)
 	}
-	return wasm, module, nil
+	eng, err := engine.New(engine.Options{CacheDir: cacheDir, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	defer eng.Close()
+	guest, err := m.Compile(ctx, eng, p, wasm)
+	if err != nil {
+		return p.ModuleError(err)
+	}
+	defer guest.Close()
+	return use(wasm, guest)
 }
 
-func describe(ctx context.Context, eng *engine.Engine, b bundle.Bundle) (Report, error) {
-	wasm, module, err := Compile(ctx, eng, b.Plugin)
-	if err != nil {
-		return Report{}, err
-	}
-	defer module.Close()
+func describe(ctx context.Context, b bundle.Bundle, wasm []byte, guest *engine.Module) (Report, error) {
 	report := Report{Name: b.Name, Source: b.File, Size: len(wasm), Digest: digest.FromBytes(wasm).String()}
-	declared, err := runner.Describe(ctx, runner.Version{Name: b.Name, Digest: report.Digest, Spec: b.Spec, Config: b.Spec.Config, Guest: module})
+	declared, err := runner.Describe(ctx, runner.Version{Name: b.Name, Digest: report.Digest, Spec: b.Spec, Config: b.Spec.Config, Guest: guest})
 	if err != nil {
 		if len(b.Spec.ConfigFrom) > 0 {
 			err = fmt.Errorf("%w (with no cluster, the config lacks the keys of spec.configFrom)", err)

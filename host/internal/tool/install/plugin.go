@@ -21,29 +21,31 @@ func pluginManifests(ctx context.Context, o Options) (yaml string, notes []strin
 	if o.Image != "" && len(bundles) > 1 {
 		return "", nil, fmt.Errorf("--image: %s holds %d plugins; name the folder of one", o.Plugin, len(bundles))
 	}
-	var out document.Stream
+	var objects []any
 	for _, b := range bundles {
-		if b.Spec.Module, err = module(b.Spec.Module, o); err != nil {
+		b.Spec.Module, err = withImageOptions(b.Spec.Module, o)
+		if err != nil {
 			return "", nil, err
 		}
 		for _, crd := range b.CRDs {
-			out.Add(crd)
+			objects = append(objects, crd)
 		}
 		for _, g := range grants(b.Plugin, o) {
-			g.writeTo(&out)
+			objects = append(objects, g.objects()...)
 		}
 		if b.Spec.Module.Image != "" {
-			out.Add(b.Plugin)
+			objects = append(objects, b.Plugin)
 		} else {
 			notes = append(notes, fmt.Sprintf("There is no Plugin resource for %s, because its module is a file: these objects suit a host with --plugin-dir. "+
 				"For a Plugin resource, run davit push and name the image, or pass it as --image.", b.Name))
 		}
 	}
-	data, err := out.YAML()
+	data, err := document.ToYAML(objects...)
 	return string(data), notes, err
 }
 
-func module(m manifest.Module, o Options) (manifest.Module, error) {
+// withImageOptions applies --image and --pull-secret.
+func withImageOptions(m manifest.Module, o Options) (manifest.Module, error) {
 	if o.Image != "" {
 		if _, err := oci.ParseReference(o.Image); err != nil {
 			return m, fmt.Errorf("--image: %w", err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 
 	"github.com/davit-run/davit/host/internal/load/bundle"
 	"github.com/davit-run/davit/host/internal/load/document"
@@ -32,28 +31,21 @@ func Push(ctx context.Context, path, image, cacheDir string) (pinned string, err
 		return "", fmt.Errorf("%s holds %d plugins, and an image holds one; name the folder or file of one", path, len(bundles))
 	}
 	b := bundles[0]
-	eng, err := engine.New(engine.Options{CacheDir: cacheDir, Log: slog.New(slog.DiscardHandler)})
+	artifact := oci.Artifact{Name: b.Name}
+	err = check.Compile(ctx, b.Plugin, cacheDir, func(wasm []byte, _ *engine.Module) error {
+		artifact.Module = wasm
+		return nil
+	})
 	if err != nil {
 		return "", err
 	}
-	defer eng.Close()
-	wasm, module, err := check.Compile(ctx, eng, b.Plugin)
-	if err != nil {
-		return "", err
-	}
-	module.Close()
-
-	artifact := oci.Artifact{Name: b.Name, Module: wasm}
-	var plugin, crds document.Stream
 	b.Spec.Module = manifest.Module{Path: b.Name + ".wasm"}
-	plugin.Add(b.Plugin)
-	for _, crd := range b.CRDs {
-		crds.Add(crd)
-	}
-	if artifact.Manifest, err = plugin.YAML(); err != nil {
+	artifact.Manifest, err = document.ToYAML(b.Plugin)
+	if err != nil {
 		return "", err
 	}
-	if artifact.CRDs, err = crds.YAML(); err != nil {
+	artifact.CRDs, err = document.ToYAML(b.CRDs...)
+	if err != nil {
 		return "", err
 	}
 	digest, err := oci.Push(ctx, image, artifact, oci.UserCredentials)

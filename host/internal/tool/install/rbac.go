@@ -8,7 +8,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/davit-run/davit/host/internal/load/document"
 	"github.com/davit-run/davit/host/internal/load/leftover"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 )
@@ -94,19 +93,21 @@ func (g grant) add(rule manifest.Rule) {
 	}
 }
 
-// writeTo uses the types Role and RoleBinding for the cluster's too, which have the same fields.
-func (g grant) writeTo(out *document.Stream) {
+// objects returns a role and a binding for each namespace. The types Role and RoleBinding also serve for
+// ClusterRole and ClusterRoleBinding, which have the same fields.
+func (g grant) objects() (objects []any) {
 	for _, namespace := range slices.Sorted(maps.Keys(g.rules)) {
 		kind, version := "Role", rbacv1.SchemeGroupVersion.String()
 		if namespace == "" {
 			kind = "ClusterRole"
 		}
 		meta := metav1.ObjectMeta{Name: g.name, Namespace: namespace, Labels: g.labels}
-		out.Add(rbacv1.Role{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}, ObjectMeta: meta, Rules: g.rules[namespace]})
-		out.Add(rbacv1.RoleBinding{
+		objects = append(objects, rbacv1.Role{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}, ObjectMeta: meta, Rules: g.rules[namespace]})
+		objects = append(objects, rbacv1.RoleBinding{
 			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind + "Binding"}, ObjectMeta: meta,
 			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: g.name},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: g.account.Namespace, Name: g.account.Name}},
 		})
 	}
+	return objects
 }

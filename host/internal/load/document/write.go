@@ -10,31 +10,29 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Stream writes objects as YAML documents. Keys keep their order and numbers their digits.
-type Stream struct {
-	out bytes.Buffer
-	err error
-}
-
-// Add appends an object, as encoding/json sees it.
-func (s *Stream) Add(object any) {
-	data, err := json.Marshal(object)
-	var node yaml.Node
-	if err == nil {
-		err = yaml.Unmarshal(jsonAsYAML(data), &node)
-	}
-	if err == nil {
+// ToYAML returns a YAML document for each object, as encoding/json sees it. Keys keep their order and
+// numbers their digits.
+func ToYAML[T any](objects ...T) ([]byte, error) {
+	var out bytes.Buffer
+	for _, object := range objects {
+		data, err := json.Marshal(object)
+		if err != nil {
+			return nil, err
+		}
+		var node yaml.Node
+		if err := yaml.Unmarshal(jsonAsYAML(data), &node); err != nil {
+			return nil, err
+		}
 		useBlockStyle(&node)
-		s.out.WriteString("---\n")
-		encoder := yaml.NewEncoder(&s.out)
+		out.WriteString("---\n")
+		encoder := yaml.NewEncoder(&out)
 		encoder.SetIndent(2)
-		err = errors.Join(encoder.Encode(&node), encoder.Close())
+		if err := errors.Join(encoder.Encode(&node), encoder.Close()); err != nil {
+			return nil, err
+		}
 	}
-	s.err = errors.Join(s.err, err)
+	return out.Bytes(), nil
 }
-
-// YAML returns the documents, or why one could not be added.
-func (s *Stream) YAML() ([]byte, error) { return s.out.Bytes(), s.err }
 
 var plainText = regexp.MustCompile(`^[a-zA-Z][\w ,./:@()'-]*$`)
 

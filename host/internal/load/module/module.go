@@ -1,0 +1,83 @@
+// Package module finds a plugin's Wasm module, verifies it against its digest and compiles it. The host
+// and the davit commands all get modules here.
+package module
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
+)
+
+// ErrChanged means that a file no longer has the digest to which it was resolved.
+var ErrChanged = errors.New("the module changed while it was being loaded")
+
+// Module is a file or an image that has been resolved to one digest.
+type Module struct {
+	Name   string // the path, or the image as the manifest names it
+	Digest string
+	Image  *oci.Image // nil for a file
+}
+
+// Resolve finds a plugin's module without loading it into memory. cache may be nil.
+func Resolve(ctx context.Context, p manifest.Plugin, credentials oci.Credentials, cache *oci.Cache) (Module, error) {
+	name := p.Spec.Module.Image
+	if name == "" {
+		return ResolveFile(p.ModulePath())
+	}
+	image, err := oci.Resolve(ctx, name, credentials, cache)
+	if err != nil {
+		return Module{}, err
+	}
+	return Module{Name: name, Digest: image.ModuleDigest(), Image: image}, nil
+}
+
+// ResolveFile is Resolve for a module in a file.
+func ResolveFile(path string) (Module, error) {
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		return Module{}, fmt.Errorf("%s does not exist; make it with davit build, or correct the path, which is relative to the manifest", path)
+	case err != nil:
+		return Module{}, err
+	case !info.Mode().IsRegular():
+		return Module{}, fmt.Errorf("%s is not a file; name the .wasm file", path)
+	case info.Size() > engine.MaxModuleSize:
+		return Module{}, fmt.Errorf("%s has %d bytes, and the limit for a module is %d MiB", path, info.Size(), engine.MaxModuleSize>>20)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return Module{}, err
+	}
+	defer f.Close()
+	sum, err := digest.FromReader(f)
+	return Module{Name: path, Digest: sum.String()}, err
+}
+
+// Fetch returns the bytes that have the module's digest.
+func (m Module) Fetch(ctx context.Context) ([]byte, error) {
+	if m.Image != nil {
+		return m.Image.Module(ctx, engine.MaxModuleSize)
+	}
+	wasm, err := os.ReadFile(m.Name)
+	if err == nil && digest.FromBytes(wasm).String() != m.Digest {
+		return nil, ErrChanged
+	}
+	return wasm, err
+}
+
+// Compile compiles what Fetch returned, with the limits of a plugin.
+func (m Module) Compile(ctx context.Context, eng *engine.Engine, p manifest.Plugin, wasm []byte) (*engine.Module, error) {
+	limits := p.Spec.Limits
+	compiled, err := eng.Compile(ctx, p.Name, wasm, engine.Limits{Memory: limits.MemoryBytes(), Timeout: limits.CallTimeout(), Instances: limits.Workers()})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", m.Name, err)
+	}
+	return compiled, nil
+}

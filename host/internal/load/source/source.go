@@ -1,0 +1,36 @@
+// Package source follows the places where plugins are declared: the plugin folder, Plugin resources,
+// and the Secrets that their manifests name.
+package source
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/module"
+)
+
+// Declaration is one manifest in a source. Several may have the same name.
+type Declaration struct {
+	manifest.Plugin
+	// Module is the file at spec.module.path, unless ModuleErr says why there is none.
+	Module    module.Module
+	ModuleErr error
+	// Resource is nil for a manifest in the folder.
+	Resource *Resource
+}
+
+// Same reports whether two declarations ask for the same.
+func (d Declaration) Same(other Declaration) bool { return d.identity() == other.identity() }
+
+func (d Declaration) identity() string {
+	spec, _ := json.Marshal(d.Spec) // it was read from JSON
+	return fmt.Sprintf("%q %q %s %v %s %v", d.Name, d.File, spec, d.Err, d.Module.Digest, d.ModuleErr)
+}
+
+// Snapshot is all that a source declares.
+type Snapshot struct {
+	Declarations []Declaration
+	// Err says why the source cannot be read. Declarations are then the last that were known.
+	Err error
+}
