@@ -40,13 +40,16 @@ type operation struct {
 }
 
 func begin(ctx context.Context, t reflect.Type, what string, u use, opts []Option) (op operation, err error) {
-	if op.session, err = sessionOf(ctx); err != nil {
+	op.session, err = sessionOf(ctx)
+	if err != nil {
 		return op, err
 	}
-	if op.options, err = gather(what, u, opts); err != nil {
+	op.options, err = applyOptions(what, u, opts)
+	if err != nil {
 		return op, err
 	}
-	if op.layout = layoutOf(t); op.write.Fields == nil {
+	op.layout = layoutOf(t)
+	if op.write.Fields == nil {
 		op.write.Fields = op.layout.fields
 	}
 	return op, Terminal(op.layout.err)
@@ -131,7 +134,8 @@ func (op operation) list(kind Key) iter.Seq2[[]byte, error] {
 		args.Limit = defaultPageSize
 	}
 	namespaces := op.watch.Namespaces
-	if slices.Sort(namespaces); len(namespaces) == 0 || namespaces[0] == "" {
+	slices.Sort(namespaces)
+	if len(namespaces) == 0 || namespaces[0] == "" {
 		namespaces = []string{""}
 	}
 	return func(yield func([]byte, error) bool) {

@@ -44,7 +44,8 @@ func (s *Status) SetCondition(conditionType string, isTrue bool, reason, message
 	if i < 0 {
 		i, s.Conditions = len(s.Conditions), append(s.Conditions, Condition{})
 	}
-	if next.LastTransitionTime = s.Conditions[i].LastTransitionTime; s.Conditions[i].Status != next.Status {
+	next.LastTransitionTime = s.Conditions[i].LastTransitionTime
+	if s.Conditions[i].Status != next.Status {
 		next.LastTransitionTime = time.Now().UTC().Truncate(time.Second)
 	}
 	s.Conditions[i] = next

@@ -45,7 +45,7 @@ func decodeConfig(defaults any, text []byte, into any) error {
 	if err := checkKeys(text, reflect.TypeOf(into), "config"); err != nil {
 		return err
 	}
-	// Merging the texts keeps the items of a default list from showing through those that replace them.
+	// The texts are merged, because decoding over a default list would leave its items' fields in the new items.
 	reflect.ValueOf(into).Elem().SetZero()
 	err = decode(rawjson.Merge(base, bytes.Clone(text)), into)
 	// The value stays out of the message: it may come from a Secret.

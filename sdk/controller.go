@@ -11,7 +11,7 @@ import (
 	"github.com/davit-run/davit/abi"
 )
 
-// Controller is a queue of keys with the watches that fill it and the handlers that work it off.
+// Controller is a queue of keys with the watches that fill it and the handlers that reconcile its keys.
 // Declare controllers in an init function, or in [Configure] if they depend on config. The methods
 // return the controller so that they chain; mistakes are reported when the plugin loads.
 //
@@ -74,17 +74,18 @@ func newController[T any](name, what string, u use, reconcile func(context.Conte
 }
 
 func (c *controller) declare(what string, u use, opts []Option) *options {
-	o := c.gather(what, u, opts)
+	o := c.applyOptions(what, u, opts)
 	c.err = errors.Join(c.err, c.layout.err)
-	if c.fields, c.terminating = o.write.Fields, o.terminating; c.fields == nil {
+	c.fields, c.terminating = o.write.Fields, o.terminating
+	if c.fields == nil {
 		c.fields = c.layout.fields
 	}
 	declared.controllers = append(declared.controllers, c)
 	return o
 }
 
-func (c *controller) gather(what string, u use, opts []Option) *options {
-	o, err := gather(what, u, opts)
+func (c *controller) applyOptions(what string, u use, opts []Option) *options {
+	o, err := applyOptions(what, u, opts)
 	if err != nil {
 		c.err, o = errors.Join(c.err, err), new(options)
 	}
@@ -130,7 +131,7 @@ func (c *Controller[T]) Owns(kind AnyKind, opts ...Option) *Controller[T] {
 // synced, unless it is [Optional]. It also takes [InNamespaces], [ObjectName], [LabelSelector],
 // [FieldSelector], [Changes], [Index], [MetadataOnly] and [Echoes].
 func (c *Controller[T]) Watches(kind AnyKind, wake Wake, opts ...Option) *Controller[T] {
-	o := c.spec.gather("Owns or Watches", useInitWatch, opts)
+	o := c.spec.applyOptions("Owns or Watches", useInitWatch, opts)
 	c.spec.watches = append(slices.Clip(c.spec.watches), o.watchOf(kind, wake))
 	return c
 }

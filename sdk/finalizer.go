@@ -38,7 +38,8 @@ func finalizersOf(text []byte) []string {
 func (t tracked) setFinalizer(name string, wanted bool) (err error) {
 	text, id := t.text, t.id
 	if !diff.Covers(t.fields, finalizersPath) {
-		if text, err = t.session.get(abi.Get{Key: id.Key, Fields: []string{finalizersPath}}); err != nil {
+		text, err = t.session.get(abi.Get{Key: id.Key, Fields: []string{finalizersPath}})
+		if err != nil {
 			return err
 		}
 	}
@@ -65,5 +66,5 @@ func (t tracked) setFinalizer(name string, wanted bool) (err error) {
 	var metadata rawjson.Builder
 	metadata.Add("finalizers", list)
 	metadata.Add("resourceVersion", rawjson.Get(written, "metadata", "resourceVersion"))
-	return t.adopt(metadata)
+	return t.mergeMetadata(metadata)
 }

@@ -80,7 +80,8 @@ func callHost(request []byte) []byte {
 // read copies the waiting message to memory of its own, which the objects cut from it then share.
 func read(length uint64) []byte {
 	if received <= largeInput {
-		if received += int(length); received > largeInput {
+		received += int(length)
+		if received > largeInput {
 			debug.SetGCPercent(normalGC)
 		}
 	}

@@ -50,7 +50,8 @@ func run(t *testing.T, reconcile native.Reconcile, request string, replies ...st
 	input := rawjson.Merge([]byte(`{"controller":"thing","future":[1],"key":{"apiVersion":"t/v1","kind":"Thing","namespace":"n","name":"a"}}`), []byte(request))
 	strict(t, reconcile(t.Context(), input, func(_ context.Context, call []byte) []byte {
 		strict(t, call, new(abi.Call))
-		if calls = append(calls, string(call)); len(calls) <= len(replies) {
+		calls = append(calls, string(call))
+		if len(calls) <= len(replies) {
 			return []byte(replies[len(calls)-1])
 		}
 		return []byte("{}")

@@ -49,7 +49,7 @@ type options struct {
 	terminating bool
 }
 
-func gather(what string, u use, list []Option) (*options, error) {
+func applyOptions(what string, u use, list []Option) (*options, error) {
 	o := new(options)
 	for _, option := range list {
 		if option.apply == nil {

@@ -87,7 +87,8 @@ func (p *plugin) describe() (response abi.InitResponse, err error) {
 		response.Controllers = append(response.Controllers, abi.Controller{Name: c.name, Fields: c.fields, ResyncMillis: millis(c.resync)})
 		for _, w := range c.watches {
 			w.Controller, w.Name = c.name, strings.ToLower(w.Kind)
-			if watchNames[w.Name]++; watchNames[w.Name] > 1 {
+			watchNames[w.Name]++
+			if watchNames[w.Name] > 1 {
 				w.Name += "-" + strconv.Itoa(watchNames[w.Name])
 			}
 			response.Watches = append(response.Watches, w)

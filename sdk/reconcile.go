@@ -71,7 +71,8 @@ func (c *controller) run(ctx context.Context, s *session, r request) (Result, er
 	var result Result
 	var err error
 	if r.end != nil || r.object == nil && s.key.Kind != "" {
-		if result, err = c.runEnd(ctx, s, r); err != nil {
+		result, err = c.runEnd(ctx, s, r)
+		if err != nil {
 			return Done, err
 		}
 	}
@@ -95,23 +96,23 @@ func (c *controller) runEnd(ctx context.Context, s *session, r request) (Result,
 	}
 	switch {
 	case e.reason == Deleted:
-		return Done, c.notify(ctx, s, c.onDelete, e)
+		return Done, c.callEndHandler(ctx, s, c.onDelete, e)
 	case e.replaced && (e.text == nil || identify(e.text).uid == identify(r.object).uid):
 		return Done, nil // it is back in the selector
 	case e.replaced || c.finalizer == "":
-		return Done, c.notify(ctx, s, c.onLeave, e)
+		return Done, c.callEndHandler(ctx, s, c.onLeave, e)
 	}
-	return c.release(ctx, s, e)
+	return c.dropFinalizer(ctx, s, e)
 }
 
-func (c *controller) notify(ctx context.Context, s *session, handler func(context.Context, ending) error, e ending) error {
+func (c *controller) callEndHandler(ctx context.Context, s *session, handler func(context.Context, ending) error, e ending) error {
 	if handler == nil {
 		return nil
 	}
 	if !rawjson.IsNull(e.text) {
 		t, err := s.load(c.fresh(), e.text, c.fields, c.layout)
 		if err != nil {
-			// Clean-up and a successor matter more than a last state that does not fit the type.
+			// A last state that does not fit the type must not block the clean-up, or a new object of the same name.
 			s.log("warn", err.Error(), nil)
 		}
 		e.last = t.value
@@ -119,11 +120,11 @@ func (c *controller) notify(ctx context.Context, s *session, handler func(contex
 	return handler(ctx, e)
 }
 
-// release takes the finalizer off an object outside the selector, where nothing would see its deletion.
-func (c *controller) release(ctx context.Context, s *session, e ending) (Result, error) {
+// dropFinalizer takes the finalizer off an object outside the selector, where nothing would see its deletion.
+func (c *controller) dropFinalizer(ctx context.Context, s *session, e ending) (Result, error) {
 	text, err := s.get(abi.Get{Key: s.key, Fields: c.fields, Live: true})
 	if errors.Is(err, ErrNotFound) {
-		return Done, c.notify(ctx, s, c.onLeave, e)
+		return Done, c.callEndHandler(ctx, s, c.onLeave, e)
 	}
 	if err != nil {
 		return Done, fmt.Errorf("release %s, which left the watch, from the finalizer %s: %w", s.key, c.finalizer, err)
@@ -131,11 +132,12 @@ func (c *controller) release(ctx context.Context, s *session, e ending) (Result,
 	if identify(text).terminating && slices.Contains(finalizersOf(text), c.finalizer) {
 		return c.runObject(ctx, s, text)
 	}
-	if err := c.notify(ctx, s, c.onLeave, e); err != nil {
+	if err := c.callEndHandler(ctx, s, c.onLeave, e); err != nil {
 		return Done, err
 	}
 	if c.onLeave != nil { // it may have written the object
-		if text, err = s.get(abi.Get{Key: s.key, Fields: c.fields, Live: true}); err != nil {
+		text, err = s.get(abi.Get{Key: s.key, Fields: c.fields, Live: true})
+		if err != nil {
 			return Done, IgnoreNotFound(err)
 		}
 	}
@@ -155,7 +157,7 @@ func (c *controller) runObject(ctx context.Context, s *session, text []byte) (Re
 	}
 	t, err := s.loadRecord(c.fresh(), &record{text: text, id: id, fields: c.fields, layout: c.layout})
 	if err == nil {
-		err = t.markStatus(t)
+		err = t.setStatusBase(t)
 	}
 	if err != nil {
 		return Done, Terminal(err)

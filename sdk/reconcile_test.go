@@ -93,7 +93,8 @@ func TestStatusIsWrittenOnceAndOnlyIfItChanged(t *testing.T) {
 	var failure error
 	_, reconcile := load(t, "", func() {
 		For(things, func(_ context.Context, o *thing) (Result, error) {
-			if o.Status.Echo = o.Spec.Free; failure == nil {
+			o.Status.Echo = o.Spec.Free
+			if failure == nil {
 				o.Status.SetCondition("Ready", true, "Fine", "")
 			}
 			return Done, failure

@@ -11,15 +11,15 @@ import (
 // record ties a Go value to the text that it was decoded from, so that its edits can be found.
 type record struct {
 	text   []byte
-	id     identity // of text
-	fields []string // to which text was cut
+	id     identity // read from text
+	fields []string // the paths that the host copied into text
 	layout *layout
-	status *statusBase // nil while text serves as the base
+	status *statusBase // nil while the status in text is still what edits are compared with
 }
 
 func (r *record) setText(text []byte) { r.text, r.id = text, identify(text) }
 
-// identity is what every object from the host carries, however it was cut.
+// identity is what every object from the host carries, whichever fields were copied.
 type identity struct {
 	Key
 	uid, version string

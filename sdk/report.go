@@ -20,10 +20,11 @@ func Warning(ctx context.Context, reason, message string, opts ...Option) {
 }
 
 func event(ctx context.Context, e abi.Event, opts []Option) {
-	o, err := gather("Event", useEvent, opts)
+	o, err := applyOptions("Event", useEvent, opts)
 	if err == nil && o.about != nil {
 		var t tracked
-		if t, err = track(ctx, o.about); err == nil {
+		t, err = track(ctx, o.about)
+		if err == nil {
 			id := t.id
 			e.Key, e.UID = id.Key, id.uid
 		}

@@ -57,7 +57,8 @@ func (t tracked) update(o *options) error {
 	}
 	whole, id := t.text, t.id
 	if len(t.fields) > 0 {
-		if whole, err = t.session.get(abi.Get{Key: id.Key}); err != nil {
+		whole, err = t.session.get(abi.Get{Key: id.Key})
+		if err != nil {
 			return err
 		}
 		if identify(whole).version != id.version {
@@ -75,8 +76,8 @@ func (t tracked) update(o *options) error {
 	return t.refresh(text, o.write.Subresource != "status")
 }
 
-// pristine decodes the object again. Only a reconcile that writes pays for having a base to compare with.
-func (t tracked) pristine() (tracked, error) {
+// decodeOriginal decodes the object again. Only a reconcile that writes pays for having a base to compare with.
+func (t tracked) decodeOriginal() (tracked, error) {
 	t.value = reflect.New(t.layout.typ).Interface()
 	return t, decodeFresh(t.text, t.value)
 }
@@ -84,7 +85,7 @@ func (t tracked) pristine() (tracked, error) {
 // changes returns the edits as a merge patch, and whether it needs a version precondition.
 func (t tracked) changes(withStatus bool) (patch []byte, fragile bool, err error) {
 	e := diff.Edit{Stored: t.text, Type: t.layout.typ}
-	base, err := t.pristine()
+	base, err := t.decodeOriginal()
 	if err == nil {
 		e.Before, err = encode(base.value)
 	}
@@ -101,7 +102,7 @@ func (t tracked) changes(withStatus bool) (patch []byte, fragile bool, err error
 	if err != nil {
 		return nil, false, fmt.Errorf("find the changes to %s: %w", t.id.Key, err)
 	}
-	return patch, d.Fragile, nil
+	return patch, d.NeedsVersion, nil
 }
 
 // refresh makes the Go value the object in text. With keepStatus, unsaved edits to the status survive.
@@ -111,7 +112,7 @@ func (t tracked) refresh(text []byte, keepStatus bool) error {
 		return fmt.Errorf("decode %s into %s: %w", identify(text).Key, t.layout.typ, err)
 	}
 	if keepStatus {
-		if err := t.carryStatus(next, text); err != nil {
+		if err := t.keepStatusEdits(next, text); err != nil {
 			return err
 		}
 	} else {
@@ -123,8 +124,8 @@ func (t tracked) refresh(text []byte, keepStatus bool) error {
 	return nil
 }
 
-// adopt takes in a write that changed only the given members of metadata, leaving other edits unsaved.
-func (t tracked) adopt(metadata rawjson.Builder) error {
+// mergeMetadata takes in a write that changed only the given members of metadata, leaving other edits unsaved.
+func (t tracked) mergeMetadata(metadata rawjson.Builder) error {
 	patch := rawjson.Set(nil, metadata.Bytes(), "metadata")
 	t.setText(rawjson.Merge(t.text, patch))
 	if o, ok := t.value.(*Object); ok {

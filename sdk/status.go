@@ -45,14 +45,14 @@ func (t tracked) encodeStatus() ([]byte, error) {
 	return rawjson.Get(text, "status"), err
 }
 
-// markStatus takes the status of unedited as the base.
-func (t tracked) markStatus(unedited tracked) error {
+// setStatusBase makes the status of unedited the one that later edits are compared with.
+func (t tracked) setStatusBase(unedited tracked) error {
 	before, err := unedited.encodeStatus()
 	if err != nil {
 		return fmt.Errorf("encode the status of %s: %w", t.id.Key, err)
 	}
 	t.status = &statusBase{before: before}
-	if t.layout.status != nil || t.layout.fields == nil { // any other type cannot edit it, so the search is saved
+	if t.layout.status != nil || t.layout.fields == nil { // a struct with no status cannot edit it, so skip looking for one
 		t.status.stored = rawjson.Get(t.text, "status")
 	}
 	return nil
@@ -62,15 +62,15 @@ func (t tracked) ensureStatusBase() error {
 	if t.status != nil {
 		return nil
 	}
-	base, err := t.pristine()
+	base, err := t.decodeOriginal()
 	if err != nil {
 		return err
 	}
-	return t.markStatus(base)
+	return t.setStatusBase(base)
 }
 
-// carryStatus moves the status to next, the object's new Go value, if it has unsaved edits.
-func (t tracked) carryStatus(next tracked, text []byte) error {
+// keepStatusEdits moves the status to next, the object's new Go value, if it has unsaved edits.
+func (t tracked) keepStatusEdits(next tracked, text []byte) error {
 	if err := t.ensureStatusBase(); err != nil {
 		return err
 	}
@@ -170,7 +170,7 @@ func (t tracked) statusSaved(text []byte, soleChange bool) error {
 	}
 	var metadata rawjson.Builder
 	metadata.Add("resourceVersion", rawjson.Get(text, "metadata", "resourceVersion"))
-	return t.adopt(metadata)
+	return t.mergeMetadata(metadata)
 }
 
 // content is an object without its status and version.
@@ -190,7 +190,7 @@ func (t tracked) statusChanges() (patch []byte, fragile bool, err error) {
 		}
 		d := diff.Differ{Fields: t.fields, Zeros: true}
 		patch, err = d.Patch(e, "status")
-		fragile = d.Fragile
+		fragile = d.NeedsVersion
 	}
 	if err != nil {
 		return nil, false, fmt.Errorf("find the changes to the status of %s: %w", t.id.Key, err)

@@ -109,7 +109,7 @@ func (c Client[T]) Watch(ctx context.Context, name string, wake Wake, opts ...Op
 }
 
 func watch(ctx context.Context, kind AnyKind, name string, wake Wake, opts []Option) (state WatchState, err error) {
-	o, err := gather("Watch", useRuntimeWatch, opts)
+	o, err := applyOptions("Watch", useRuntimeWatch, opts)
 	if err != nil {
 		return state, err
 	}
@@ -130,7 +130,7 @@ func Unwatch(ctx context.Context, name string) error {
 
 // Enqueue queues a key of the running controller. It takes [After] and [InController].
 func Enqueue(ctx context.Context, key Key, opts ...Option) error {
-	o, err := gather("Enqueue", useEnqueue, opts)
+	o, err := applyOptions("Enqueue", useEnqueue, opts)
 	if err != nil {
 		return err
 	}

@@ -95,7 +95,7 @@ func (op operation) send(verb string, key Key, body []byte) ([]byte, error) {
 
 func (s *session) write(verb string, args abi.Write, body []byte) ([]byte, error) {
 	r, err := s.call(verb, &args, body)
-	if err == nil && args.Key == s.key && args.Subresource == "" && !args.DryRun && reachesSpec(body) {
+	if err == nil && args.Key == s.key && args.Subresource == "" && !args.DryRun && changesGeneration(body) {
 		// No event will wake the key for this generation. A larger step holds somebody else's edit too.
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -106,8 +106,8 @@ func (s *session) write(verb string, args abi.Write, body []byte) ([]byte, error
 	return r.object, err
 }
 
-// reachesSpec reports whether a write's body could move the object's generation.
-func reachesSpec(body []byte) bool {
+// changesGeneration reports whether a write's body could move the object's generation.
+func changesGeneration(body []byte) bool {
 	for c := rawjson.Members(body); c.Next(); {
 		if key := string(c.Key()); key != "metadata" && key != "status" && key != "apiVersion" && key != "kind" {
 			return true
@@ -118,7 +118,7 @@ func reachesSpec(body []byte) bool {
 
 // edit prepares a write to an object that was read.
 func edit(ctx context.Context, obj any, what string, u use, opts []Option) (tracked, *options, error) {
-	o, err := gather(what, u, opts)
+	o, err := applyOptions(what, u, opts)
 	if err != nil {
 		return tracked{}, nil, err
 	}

@@ -39,7 +39,8 @@ func TestTheBudgetFollowsTheReplicas(t *testing.T) {
 
 	h.Apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: shop, namespace: default}, spec: {minAvailable: 1}}`)
 	h.Patch(deployment, `{metadata: {labels: {example.davit.dev/budget: "true"}}, spec: {replicas: 1}}`)
-	if h.Idle(); h.Get(budget) == nil {
+	h.Idle()
+	if h.Get(budget) == nil {
 		t.Error("a budget that the plugin did not make was deleted")
 	}
 }

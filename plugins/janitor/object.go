@@ -33,7 +33,7 @@ func reconcileObject(ctx context.Context, o *object) (sdk.Result, error) {
 	if text == nil || created.IsZero() {
 		return sdk.Done, nil
 	}
-	policy, err := governing(ctx, key, o.Metadata.Labels)
+	policy, err := policyFor(ctx, key, o.Metadata.Labels)
 	if err != nil || policy == nil {
 		return sdk.Done, err
 	}
@@ -52,7 +52,7 @@ func reconcileObject(ctx context.Context, o *object) (sdk.Result, error) {
 		return sdk.Done, nil
 	}
 
-	// The UID spares a new object of the same name, and the version one whose TTL was just extended.
+	// The delete fails if the name now belongs to a new object, or if the TTL was just extended.
 	err = sdk.Kind[object](key.APIVersion, key.Kind).Delete(ctx, o, sdk.IfUnchanged(), sdk.Propagation(sdk.Background))
 	switch {
 	case err == nil:
@@ -70,8 +70,8 @@ func reconcileObject(ctx context.Context, o *object) (sdk.Result, error) {
 	return sdk.Done, sdk.IgnoreNotFound(err)
 }
 
-// governing returns the first policy that deletes the object, or else the first that would in a dry run.
-func governing(ctx context.Context, key sdk.Key, labels map[string]string) (*rule, error) {
+// policyFor returns the first policy that deletes the object, or else the first that would in a dry run.
+func policyFor(ctx context.Context, key sdk.Key, labels map[string]string) (*rule, error) {
 	all, err := rules.List(ctx)
 	var dryRun *rule
 	for _, r := range all {

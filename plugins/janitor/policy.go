@@ -88,7 +88,8 @@ func reconcilePolicy(ctx context.Context, p *policy) (sdk.Result, error) {
 		case watch.State == sdk.Syncing:
 			state.State = syncing
 		}
-		if states = append(states, state); state.State != watching {
+		states = append(states, state)
+		if state.State != watching {
 			behind = append(behind, r.Kind+" is "+state.State)
 		}
 	}

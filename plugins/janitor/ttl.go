@@ -29,7 +29,8 @@ func parseTTL(text string) (time.Duration, error) {
 		if err != nil || n > int64((math.MaxInt64-total)/unit) {
 			return 0, errTTLRange
 		}
-		if total, text = total+time.Duration(n)*unit, text[digits+1:]; text == "" {
+		total, text = total+time.Duration(n)*unit, text[digits+1:]
+		if text == "" {
 			return total, nil
 		}
 	}

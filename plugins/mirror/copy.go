@@ -57,7 +57,7 @@ func (m mirror) sourceOf(ctx context.Context, h *header) (*object, error) {
 	return m.objects.Get(ctx, namespace, name)
 }
 
-// deleteCopy spares an object that has changed since its seal was checked.
+// deleteCopy does not delete an object that has changed since its seal was checked.
 func (m mirror) deleteCopy(ctx context.Context, h *header) error {
 	return sdk.IgnoreNotFound(m.headers.Delete(ctx, h, sdk.IfUnchanged()))
 }

@@ -68,7 +68,8 @@ func (m mirror) createCopies(ctx context.Context, h *header) error {
 			return err
 		case errors.Is(err, sdk.ErrNamespaceTerminating) || errors.Is(err, sdk.ErrNamespaceNotFound):
 		case err != nil:
-			if failed = append(failed, ns.Metadata.Name); firstErr == nil {
+			failed = append(failed, ns.Metadata.Name)
+			if firstErr == nil {
 				firstErr = err
 			}
 		case !ours:
@@ -76,11 +77,11 @@ func (m mirror) createCopies(ctx context.Context, h *header) error {
 		}
 	}
 	if taken != nil {
-		sdk.Warning(ctx, "NameTaken", "Not copied to "+some(taken)+": an object of this name is there that is not a copy of this one.")
+		sdk.Warning(ctx, "NameTaken", "Not copied to "+firstFew(taken)+": an object of this name is there that is not a copy of this one.")
 	}
 	if failed != nil {
-		sdk.Warning(ctx, "CopyFailed", fmt.Sprintf("Not copied to %s: %v", some(failed), firstErr))
-		return fmt.Errorf("copy to %s: %w", some(failed), firstErr)
+		sdk.Warning(ctx, "CopyFailed", fmt.Sprintf("Not copied to %s: %v", firstFew(failed), firstErr))
+		return fmt.Errorf("copy to %s: %w", firstFew(failed), firstErr)
 	}
 	return nil
 }
@@ -107,7 +108,7 @@ func (m mirror) createCopy(ctx context.Context, source *object, namespace string
 	return err == nil, err
 }
 
-// release deletes the copies of an object that is no longer mirrored, and then lets go of it.
+// release deletes the copies of an object that is no longer mirrored, and then removes its finalizer.
 func (m mirror) release(ctx context.Context, h *header) error {
 	if !slices.Contains(h.Metadata.Finalizers, finalizer) {
 		return nil
@@ -127,8 +128,8 @@ func (m mirror) release(ctx context.Context, h *header) error {
 	return sdk.RemoveFinalizer(ctx, h, finalizer)
 }
 
-// some names the first few namespaces.
-func some(names []string) string {
+// firstFew names the first few namespaces.
+func firstFew(names []string) string {
 	const most = 5
 	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)

@@ -86,7 +86,8 @@ func (c config) reconcile(ctx context.Context, d *deployment) (sdk.Result, error
 		case known && references[ref] == required:
 			is = was // new Pods could not start, so wait until it is back
 		}
-		if now.Digests[ref.String()] = is; known && is != was {
+		now.Digests[ref.String()] = is
+		if known && is != was {
 			changed = append(changed, ref.String())
 		}
 	}
@@ -105,7 +106,7 @@ func (c config) reconcile(ctx context.Context, d *deployment) (sdk.Result, error
 	return sdk.Done, nil
 }
 
-// forget removes the record from a Deployment that opts out, so that opting in again is a first sight.
+// forget removes the record from a Deployment that opts out, so that opting in again restarts nothing.
 // The restart's time stays, since removing that would be another restart.
 func forget(ctx context.Context, end sdk.End[deployment]) error {
 	d, err := deployments.Get(ctx, end.Key.Namespace, end.Key.Name)

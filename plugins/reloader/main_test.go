@@ -186,7 +186,8 @@ func TestADeploymentThatOptsOutIsForgotten(t *testing.T) {
 	h.Patch(a.key, `metadata: {labels: {reloader.davit.dev/enabled: "false"}}`)
 	a.want(false, "opting out")
 	h.Apply(configMap, "a", "three")
-	if a.want(false, "a change while opted out"); a.seen() != "" {
+	a.want(false, "a change while opted out")
+	if a.seen() != "" {
 		t.Errorf("the record is still there: %s", a.seen())
 	}
 	a.use(usesBoth)
@@ -211,13 +212,15 @@ func TestDigestsAreUselessWithoutTheKey(t *testing.T) {
 
 	for _, foreign := range []string{a.seen(), "{not json", `{"key": "", "digests": {"Secret/a": "0"}}`} {
 		h.Patch(b.key, fmt.Sprintf(`metadata: {annotations: {reloader.davit.dev/seen: %q}}`, foreign))
-		if b.want(false, "the record was set to "+foreign); b.seen() == foreign {
+		b.want(false, "the record was set to "+foreign)
+		if b.seen() == foreign {
 			t.Errorf("the record %s was not replaced", foreign)
 		}
 	}
 
 	h.Delete(secrets.Key("kube-system", "davit-reloader-key"))
-	if a.want(false, "the loss of the key"); digest(a) == first {
+	a.want(false, "the loss of the key")
+	if digest(a) == first {
 		t.Error("the digest does not depend on the key")
 	}
 	h.Apply(secret, "a", "hunter3")

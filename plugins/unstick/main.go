@@ -77,7 +77,7 @@ func (c config) reconcile(ctx context.Context, ns *namespace) (sdk.Result, error
 	return removeListed(ctx, ns)
 }
 
-// force removes the finalizer kubernetes, if all that it takes is given.
+// force removes the finalizer kubernetes, if the namespace asks for that, has no Pod left, and the manifest lists it.
 func (c config) force(ctx context.Context, ns *namespace) (sdk.Result, error) {
 	if ns.Annotations[forceAnnotation] != "true" {
 		return sdk.RequeueAfter(reminder), nil
@@ -117,7 +117,7 @@ func removeListed(ctx context.Context, ns *namespace) (sdk.Result, error) {
 	return sdk.RequeueAfter(reminder), nil
 }
 
-// remove fails with a conflict if the namespace has changed since it was judged.
+// remove fails with a conflict if the namespace has changed since it was read.
 func remove(ctx context.Context, ns *namespace, name string) error {
 	before := ns.Spec.Finalizers
 	ns.Spec.Finalizers = slices.DeleteFunc(slices.Clone(before), func(f string) bool { return f == name })

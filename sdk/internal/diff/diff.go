@@ -27,9 +27,9 @@ type Differ struct {
 	Fields []string
 	// Zeros adds each 0 and false that is not stored, although it was not edited.
 	Zeros bool
-	// Fragile is set once the patch holds something that could undo another party's concurrent
-	// edit, so that it needs a version precondition.
-	Fragile bool
+	// NeedsVersion is set once the patch could undo another party's concurrent edit, and so must be
+	// sent with a version precondition.
+	NeedsVersion bool
 }
 
 // Patch returns the merge patch for the value at keys, or nil if nothing changed.
@@ -45,7 +45,7 @@ func (d *Differ) Patch(e Edit, keys ...string) ([]byte, error) {
 		if rawjson.IsObject(e.Before) && shape.Open(e.Type) {
 			return d.object(e, keys)
 		}
-		d.Fragile = d.Fragile || rawjson.IsList(e.Before) || rawjson.IsObject(e.Before)
+		d.NeedsVersion = d.NeedsVersion || rawjson.IsList(e.Before) || rawjson.IsObject(e.Before)
 		return []byte("null"), nil
 	case rawjson.IsObject(e.After):
 		patch, err := d.object(e, keys)
@@ -56,7 +56,7 @@ func (d *Differ) Patch(e Edit, keys ...string) ([]byte, error) {
 	case rawjson.Equal(e.Before, e.After):
 		zero := string(e.After) == "0" || string(e.After) == "false"
 		if d.Zeros && zero && e.Stored == nil && Covers(d.Fields, rawjson.FormatPath(keys...)) {
-			d.Fragile = true
+			d.NeedsVersion = true
 			return e.After, nil
 		}
 		return nil, nil
@@ -64,7 +64,7 @@ func (d *Differ) Patch(e Edit, keys ...string) ([]byte, error) {
 		if path := rawjson.FormatPath(keys...); !Covers(d.Fields, path) {
 			return nil, fmt.Errorf("the list %s was not read, so writing it would erase its items: add it to sdk.Fields", path)
 		}
-		d.Fragile = true
+		d.NeedsVersion = true
 		return d.list(e, keys)
 	}
 	return e.After, nil

@@ -48,7 +48,7 @@ func TestAPatchHoldsTheEditsAndErasesNothing(t *testing.T) {
 		name, stored string
 		edit         func(*partial)
 		want         string
-		fragile      bool
+		needsVersion bool
 	}{
 		{"no edit", `{"other":1}`, func(*partial) {}, ``, false},
 		{"absent zero values stay absent", `{}`, func(p *partial) { p.Text = "t" }, `{"text":"t"}`, false},
@@ -72,8 +72,8 @@ func TestAPatchHoldsTheEditsAndErasesNothing(t *testing.T) {
 	} {
 		var d Differ
 		got, err := patchOf(t, &d, c.stored, c.edit)
-		if err != nil || !rawjson.Equal([]byte(got), []byte(c.want)) || d.Fragile != c.fragile {
-			t.Errorf("%s: got %s, fragile %v, %v; want %s, fragile %v", c.name, got, d.Fragile, err, c.want, c.fragile)
+		if err != nil || !rawjson.Equal([]byte(got), []byte(c.want)) || d.NeedsVersion != c.needsVersion {
+			t.Errorf("%s: got %s, needsVersion %v, %v; want %s, needsVersion %v", c.name, got, d.NeedsVersion, err, c.want, c.needsVersion)
 		}
 	}
 }

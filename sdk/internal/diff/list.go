@@ -20,7 +20,7 @@ func (d *Differ) list(e Edit, keys []string) ([]byte, error) {
 	}
 	origins, sure := match(before, after)
 	for i := range before {
-		if !sure && !slices.Contains(origins, i) && hides(stored[i], before[i]) {
+		if !sure && !slices.Contains(origins, i) && hasUnseenMembers(stored[i], before[i]) {
 			return nil, fmt.Errorf("cannot tell which items of %s were edited and which were replaced, and they have "+
 				"fields that the Go type lacks: give the item type its name field, or make one kind of change at a time",
 				rawjson.FormatPath(keys...))
@@ -36,7 +36,8 @@ func (d *Differ) list(e Edit, keys []string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if after[i] = stored[from]; patch != nil {
+		after[i] = stored[from]
+		if patch != nil {
 			after[i] = rawjson.Merge(stored[from], patch)
 		}
 	}
@@ -101,15 +102,15 @@ func identity(item []byte) string {
 	return ""
 }
 
-// hides reports whether stored has members that seen lacks.
-func hides(stored, seen []byte) bool {
+// hasUnseenMembers reports whether stored has members that seen lacks.
+func hasUnseenMembers(stored, seen []byte) bool {
 	for c := rawjson.Members(stored); c.Next(); {
-		if member := rawjson.Get(seen, string(c.Key())); member == nil || hides(c.Value, member) {
+		if member := rawjson.Get(seen, string(c.Key())); member == nil || hasUnseenMembers(c.Value, member) {
 			return true
 		}
 	}
 	for a, b := rawjson.Items(stored), rawjson.Items(seen); a.Next() && b.Next(); {
-		if hides(a.Value, b.Value) {
+		if hasUnseenMembers(a.Value, b.Value) {
 			return true
 		}
 	}

@@ -60,7 +60,8 @@ func (p *plan) prepare() {
 		p.custom = t.Name() != ""
 	case textual(t) || t == reflect.TypeFor[json.Number]():
 	case t.Kind() == reflect.Struct:
-		if p.members = membersOf(t); p.members != nil {
+		p.members = membersOf(t)
+		if p.members != nil {
 			p.kind = reflect.Struct
 		}
 	case t.Kind() == reflect.Map && (t.Key().Kind() != reflect.String || textual(t.Key())):

@@ -72,10 +72,12 @@ func (p *plan) fillStruct(data []byte, v reflect.Value) (_ []byte, ok bool) {
 	for {
 		var key []byte
 		var more bool
-		if data, more, ok = next(data, '}'); !more {
+		data, more, ok = next(data, '}')
+		if !more {
 			return data, ok
 		}
-		if key, data, ok = cutKey(data); !ok {
+		key, data, ok = cutKey(data)
+		if !ok {
 			return nil, false
 		}
 		if m := p.member(key); m == nil {
@@ -101,10 +103,12 @@ func (p *plan) fillMap(data []byte, v reflect.Value) (_ []byte, ok bool) {
 	for {
 		var key []byte
 		var more bool
-		if data, more, ok = next(data, '}'); !more {
+		data, more, ok = next(data, '}')
+		if !more {
 			return data, ok
 		}
-		if key, data, ok = cutKey(data); !ok {
+		key, data, ok = cutKey(data)
+		if !ok {
 			return nil, false
 		}
 		if plain != nil && len(data) > 0 && data[0] == '"' {
@@ -114,7 +118,8 @@ func (p *plan) fillMap(data []byte, v reflect.Value) (_ []byte, ok bool) {
 			continue
 		}
 		item := reflect.New(p.elem.typ).Elem()
-		if data, ok = p.elem.fill(data, item); !ok {
+		data, ok = p.elem.fill(data, item)
+		if !ok {
 			return nil, false
 		}
 		v.SetMapIndex(reflect.ValueOf(string(key)).Convert(p.typ.Key()), item)
@@ -127,7 +132,8 @@ func (p *plan) fillSlice(data []byte, v reflect.Value) (_ []byte, ok bool) {
 	}
 	for n := 0; ; n++ {
 		var more bool
-		if data, more, ok = next(data, ']'); !more {
+		data, more, ok = next(data, ']')
+		if !more {
 			if n == 0 {
 				v.Set(reflect.MakeSlice(p.typ, 0, 0))
 			}
@@ -135,7 +141,8 @@ func (p *plan) fillSlice(data []byte, v reflect.Value) (_ []byte, ok bool) {
 		}
 		v.Grow(1)
 		v.SetLen(n + 1)
-		if data, ok = p.elem.fill(data, v.Index(n)); !ok {
+		data, ok = p.elem.fill(data, v.Index(n))
+		if !ok {
 			return nil, false
 		}
 	}

@@ -109,7 +109,8 @@ func (c config) reconcile(ctx context.Context, p *probe) (_ sdk.Result, err erro
 		err = sdk.Unwatch(ctx, "w")
 	case "fetch":
 		var response *sdk.HTTPResponse
-		if response, err = sdk.Fetch(ctx, sdk.HTTPRequest{Method: "POST", URL: fmt.Sprint(p.Spec.Input), Body: []byte{0, 255}}); err == nil {
+		response, err = sdk.Fetch(ctx, sdk.HTTPRequest{Method: "POST", URL: fmt.Sprint(p.Spec.Input), Body: []byte{0, 255}})
+		if err == nil {
 			p.Status.Output = fmt.Sprintf("%d %d", response.Status, response.Body)
 		}
 	}

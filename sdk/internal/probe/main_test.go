@@ -133,7 +133,8 @@ func TestAnObjectThatLeavesTheSelectorIsReleasedButNotFinalized(t *testing.T) {
 	h.WaitFor(key, func(p *sdk.Object) bool {
 		return slices.Equal(p.Strings("metadata.finalizers"), []string{"example.com/theirs"})
 	})
-	if waitLog(h, "left p"); strings.Contains(h.Log(), "finalized") {
+	waitLog(h, "left p")
+	if strings.Contains(h.Log(), "finalized") {
 		t.Error("leaving was taken for a deletion")
 	}
 }

@@ -54,7 +54,8 @@ func appendMap(dst []byte, m map[string]any, depth int) (_ []byte, err error) {
 		if i > 0 {
 			dst = append(dst, ',')
 		}
-		if dst, err = appendValue(append(AppendString(dst, key), ':'), m[key], depth); err != nil {
+		dst, err = appendValue(append(AppendString(dst, key), ':'), m[key], depth)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +68,8 @@ func appendList[T any](dst []byte, items []T, depth int) (_ []byte, err error) {
 		if i > 0 {
 			dst = append(dst, ',')
 		}
-		if dst, err = appendValue(dst, item, depth); err != nil {
+		dst, err = appendValue(dst, item, depth)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -19,7 +19,8 @@ func ParsePath(path string) ([]string, error) {
 			continue
 		}
 		var dotted bool
-		if rest, dotted = strings.CutPrefix(rest, "."); dotted == (len(keys) == 0) {
+		rest, dotted = strings.CutPrefix(rest, ".")
+		if dotted == (len(keys) == 0) {
 			return nil, badPath(path)
 		}
 		n := plainPrefix(rest)

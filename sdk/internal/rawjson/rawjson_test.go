@@ -74,7 +74,8 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 			t.Fatalf("the key %q came back as %q, %v", key, keys, err)
 		}
 		canonical, _ := json.Marshal(want)
-		if parse(t, merged); !Equal(text, canonical) || Equal(text, Join([][]byte{text})) {
+		parse(t, merged)
+		if !Equal(text, canonical) || Equal(text, Join([][]byte{text})) {
 			t.Fatalf("Equal is wrong about %q", text)
 		}
 		if again, err := Append(nil, want); err != nil || !Equal(again, canonical) || !json.Valid(again) {
@@ -92,7 +93,8 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 		if got := parse(t, set); !reflect.DeepEqual(got, want) {
 			t.Fatalf("Set gave %q", set)
 		}
-		if delete(members, key); !reflect.DeepEqual(parse(t, removed), want) {
+		delete(members, key)
+		if !reflect.DeepEqual(parse(t, removed), want) {
 			t.Fatalf("removing gave %q", removed)
 		}
 	})

@@ -132,7 +132,8 @@ func unquote(value []byte) []byte {
 }
 
 func inside(data []byte, open byte) []byte {
-	if data = skip(data, ' '); len(data) == 0 || data[0] != open {
+	data = skip(data, ' ')
+	if len(data) == 0 || data[0] != open {
 		return nil
 	}
 	return data[1:]
@@ -172,7 +173,8 @@ func nestedEnd(data []byte) int {
 		case '{', '[':
 			depth++
 		case '}', ']':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1
 			}
 		}
@@ -199,7 +201,8 @@ func stringEnd(data []byte, start int) int {
 		if i+8 <= len(data) {
 			word := binary.LittleEndian.Uint64(data[i : i+8])
 			found := find(word, '"') | find(word, '\\')
-			if i += bits.TrailingZeros64(found) >> 3; found == 0 {
+			i += bits.TrailingZeros64(found) >> 3
+			if found == 0 {
 				continue
 			}
 		}

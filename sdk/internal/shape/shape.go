@@ -57,7 +57,8 @@ func Child(t reflect.Type, key string) reflect.Type {
 	if t == nil || opaque(deref(t)) {
 		return nil
 	}
-	switch t = deref(t); t.Kind() {
+	t = deref(t)
+	switch t.Kind() {
 	case reflect.Map, reflect.Slice, reflect.Array:
 		return t.Elem()
 	case reflect.Struct:

@@ -60,7 +60,7 @@ func connect(ctx context.Context, kubeconfig, name, file string, out io.Writer) 
 	}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*loaded, name, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	if err == nil {
-		err = reach(ctx, config)
+		err = checkReachable(ctx, config)
 	}
 	if err != nil {
 		return cluster{}, fmt.Errorf("connecting to the context %q: %w; check that its cluster is up", name, err)
@@ -69,7 +69,8 @@ func connect(ctx context.Context, kubeconfig, name, file string, out io.Writer) 
 
 	files := []string{file}
 	for _, theirs := range rules.GetLoadingPrecedence() {
-		if theirs, err = filepath.Abs(theirs); err == nil && !slices.Contains(files, theirs) {
+		theirs, err = filepath.Abs(theirs)
+		if err == nil && !slices.Contains(files, theirs) {
 			files = append(files, theirs)
 		}
 	}
@@ -77,7 +78,7 @@ func connect(ctx context.Context, kubeconfig, name, file string, out io.Writer) 
 	return cluster{config, strings.Join(files, string(filepath.ListSeparator)), func() {}}, err
 }
 
-func reach(ctx context.Context, config *rest.Config) error {
+func checkReachable(ctx context.Context, config *rest.Config) error {
 	client, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
 		return err

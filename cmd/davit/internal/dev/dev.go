@@ -49,10 +49,11 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	config := opts.Host
 	config.PluginDir, config.PluginResources, config.LeaderElect = p.Manifest, false, false
-	if config.AdminAddr, err = adminAddr(ctx, config.AdminAddr, opts.AnyAdminPort); err != nil {
+	config.AdminAddr, err = adminAddr(ctx, config.AdminAddr, opts.AnyAdminPort)
+	if err != nil {
 		return err
 	}
-	kubeconfig, release, err := claim(opts.Dir)
+	kubeconfig, release, err := lockFolder(opts.Dir)
 	if err != nil {
 		return err
 	}
@@ -71,7 +72,8 @@ func Run(ctx context.Context, opts Options) error {
 
 	l := &loop{project: p, cluster: c.config, out: opts.Out}
 	l.step(ctx)
-	if l.host, err = host.New(config, host.WithRESTConfig(c.config), host.WithLogger(opts.Log)); err != nil {
+	l.host, err = host.New(config, host.WithRESTConfig(c.config), host.WithLogger(opts.Log))
+	if err != nil {
 		return err
 	}
 	if ctx.Err() == nil {
@@ -96,8 +98,8 @@ func unlessStopped(ctx context.Context, err error) error {
 	return err
 }
 
-// claim keeps a second Run out of dir, and returns where the kubeconfig goes.
-func claim(dir string) (kubeconfig string, release func(), err error) {
+// lockFolder keeps a second Run out of dir, and returns where the kubeconfig goes.
+func lockFolder(dir string) (kubeconfig string, release func(), err error) {
 	state, err := filepath.Abs(filepath.Join(dir, stateFolder))
 	if err == nil {
 		err = os.MkdirAll(state, 0o700)

@@ -28,7 +28,7 @@ type loop struct {
 	out     io.Writer
 
 	inputs        project.Inputs
-	sources, crds string // the stamps that were last acted on
+	sources, crds string // the results of SourceStamp and CRDStamp that were last acted on
 	reported      string
 }
 
@@ -111,7 +111,7 @@ func (l *loop) report() {
 	}
 }
 
-// printable keeps a plugin's text from steering the terminal.
+// printable keeps a plugin's text from sending control codes to the terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if r == '\n' || r == '\t' || unicode.IsPrint(r) {
