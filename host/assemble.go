@@ -9,6 +9,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/call/writer"
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/oci"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
@@ -39,12 +41,10 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 	if h.engine, err = engine.New(engine.Options{CacheDir: c.CacheDir, IdleTimeout: c.IdleTimeout, Log: h.log}); err != nil {
 		return err
 	}
-	if h.runner, err = runner.New(runner.Options{
-		Client: h.client, Log: h.log, Metrics: series,
-		MaxStores: c.MaxStores, WatchTimeout: c.WatchTimeout, StreamingLists: c.StreamingLists, ShutdownGrace: c.ShutdownGrace,
-	}); err != nil {
-		return err
-	}
+	h.hub = feed.NewHub(feed.Options{Client: h.client, Log: h.log, Timeout: c.WatchTimeout, Streaming: c.StreamingLists, Listed: series.Listed})
+	h.runner = runner.New(runner.Options{
+		Client: h.client, Hub: h.hub, Writer: writer.New(h.client, h.hub), Log: h.log, Metrics: series, MaxStores: c.MaxStores, ShutdownGrace: c.ShutdownGrace,
+	})
 	var images *oci.Cache
 	if c.CacheDir != "" {
 		images = &oci.Cache{Dir: filepath.Join(c.CacheDir, "images"), MaxBytes: int64(c.ImageCacheMiB) << 20, Log: h.log}

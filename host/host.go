@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/cache/feed"
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
@@ -34,6 +35,7 @@ type Host struct {
 	client     *kube.Client
 	contact    *contact
 	engine     *engine.Engine
+	hub        *feed.Hub
 	runner     *runner.Runner
 	elector    *leader.Elector
 	supervisor *supervisor.Supervisor
@@ -146,6 +148,7 @@ func (h *Host) serveAdmin(ctx context.Context) (stop func(), err error) {
 func (h *Host) close() {
 	if h.runner != nil {
 		h.runner.Close()
+		h.hub.Close()
 	}
 	if h.client != nil {
 		h.client.Close()

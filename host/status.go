@@ -61,7 +61,7 @@ func (h *Host) Status() Status {
 		Leadership: h.elector.Status(),
 		Errors:     h.supervisor.SourceErrors(),
 		Plugins:    h.supervisor.Plugins(),
-		Stores:     append([]StoreStatus{}, h.runner.Stores()...),
+		Stores:     append([]StoreStatus{}, h.hub.Stores()...),
 		Removed:    h.supervisor.Removals(),
 	}
 	if err := h.contact.err(); err != nil {

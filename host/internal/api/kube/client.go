@@ -36,6 +36,8 @@ type Client struct {
 	base     *url.URL
 	groups   *lru.Cache // apiVersion to *group
 	observed func(verb string, status int, took time.Duration)
+	// changed is closed and replaced when discovery finds a kind at other paths.
+	changed atomic.Pointer[chan struct{}]
 }
 
 // New returns a client without doing any I/O. observed is called after each request, with status 0 if
@@ -54,12 +56,14 @@ func New(cfg *rest.Config, observed func(verb string, status int, took time.Dura
 		return nil, fmt.Errorf("reading the cluster's address: %w", err)
 	}
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{
+	c := &Client{
 		http:     &http.Client{Transport: transport, CheckRedirect: noRedirects},
 		base:     base,
 		groups:   lru.New(maxGroups),
 		observed: observed,
-	}, nil
+	}
+	c.changed.Store(new(make(chan struct{})))
+	return c, nil
 }
 
 // Close drops idle connections.
@@ -125,7 +129,7 @@ func (c *Client) open(ctx context.Context, r *Request) (*http.Response, error) {
 		body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
 		_ = resp.Body.Close()
 		failure := r.statusError(resp.StatusCode, body)
-		if failure.Code == abi.CodeKindNotServed {
+		if failure.Code == abi.CodeKindNotServed && r.Resource.Plural != "" {
 			c.forget(r.Resource.APIVersion)
 		}
 		after, err := strconv.Atoi(resp.Header.Get("Retry-After"))

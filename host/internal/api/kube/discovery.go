@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -37,9 +38,9 @@ func (r *Resource) TypeOf(subresource string) *object.Type {
 	return r.subresources[subresource]
 }
 
-// Same reports whether two look-ups of one kind found it at the same paths.
+// Same reports whether two look-ups of one kind found it at the same paths. Either may be nil.
 func (r *Resource) Same(other *Resource) bool {
-	return r.Plural == other.Plural && r.Namespaced == other.Namespaced
+	return r == other || r != nil && other != nil && r.Plural == other.Plural && r.Namespaced == other.Namespaced
 }
 
 // IsNamespace reports whether this is the Namespace resource, which has finalizers in its spec too.
@@ -50,12 +51,14 @@ func (r *Resource) IsNamespace() bool { return r.Group == "" && r.Plural == "nam
 type group struct {
 	turn   chan struct{} // held while fetching
 	latest atomic.Pointer[discovered]
+	// stale says that the API server has since denied serving something in the group.
+	stale atomic.Bool
 }
 
 type discovered struct {
 	kinds map[string]*Resource
 	err   error
-	at    time.Time
+	asked time.Time
 }
 
 func (d *discovered) find(t object.Type, subresource string) (*Resource, error) {
@@ -74,7 +77,7 @@ func (d *discovered) find(t object.Type, subresource string) (*Resource, error) 
 // Known returns a kind's resource if that takes no request.
 func (c *Client) Known(t object.Type) *Resource {
 	if g, ok := c.groups.Get(t.APIVersion); ok {
-		if d := g.(*group).latest.Load(); d != nil {
+		if d := g.(*group).latest.Load(); d != nil && !g.(*group).stale.Load() {
 			return d.kinds[t.Kind]
 		}
 	}
@@ -89,6 +92,19 @@ func (c *Client) Resolve(ctx context.Context, t object.Type, subresource string)
 	if r := c.Known(t); r != nil && r.TypeOf(subresource) != nil {
 		return r, nil
 	}
+	return c.lookUp(ctx, t, subresource, time.Now().Add(-missTTL))
+}
+
+// Rediscover is Resolve with an answer that the API server gives after the call.
+func (c *Client) Rediscover(ctx context.Context, t object.Type) (*Resource, error) {
+	return c.lookUp(ctx, t, "", time.Now())
+}
+
+// DiscoveryChanged returns a channel that is closed when a kind is next found at other paths than before.
+func (c *Client) DiscoveryChanged() <-chan struct{} { return *c.changed.Load() }
+
+// lookUp answers from a request that was sent after a time.
+func (c *Client) lookUp(ctx context.Context, t object.Type, subresource string, after time.Time) (*Resource, error) {
 	if err := CheckType(t); err != nil {
 		return nil, err
 	}
@@ -105,37 +121,41 @@ func (c *Client) Resolve(ctx context.Context, t object.Type, subresource string)
 		return nil, Errorf(abi.CodeUnavailable, "discover %s: no answer from the API server: %v", t.APIVersion, ctx.Err())
 	}
 	old := g.latest.Load()
-	if old != nil && time.Since(old.at) < missTTL {
+	if !g.stale.Swap(false) && old != nil && old.asked.After(after) {
 		return old.find(t, subresource)
 	}
-	d := c.discover(ctx, t.APIVersion)
+	d := &discovered{asked: time.Now()}
+	d.kinds, d.err = c.discover(ctx, t.APIVersion)
 	if d.err != nil && old != nil && !Is(d.err, abi.CodeKindNotServed) {
 		d.kinds = old.kinds // a failure must not take away kinds that others are using
 	}
 	if ctx.Err() == nil {
 		g.latest.Store(d)
+		if d.err == nil && (old == nil || !maps.EqualFunc(old.kinds, d.kinds, (*Resource).Same)) {
+			close(*c.changed.Swap(new(make(chan struct{}))))
+		}
 	}
 	return d.find(t, subresource)
 }
 
 func (c *Client) forget(apiVersion string) {
 	if g, ok := c.groups.Get(apiVersion); ok {
-		g.(*group).latest.Store(nil)
+		g.(*group).stale.Store(true)
 	}
 }
 
-func (c *Client) discover(ctx context.Context, apiVersion string) *discovered {
+func (c *Client) discover(ctx context.Context, apiVersion string) (map[string]*Resource, error) {
 	ctx, cancel := context.WithTimeout(ctx, discoveryTimeout)
 	defer cancel()
 	resp, err := c.Do(ctx, &Request{Verb: "list", Resource: &Resource{Type: &object.Type{APIVersion: apiVersion}}})
 	if err != nil {
-		return &discovered{err: err, at: time.Now()}
+		return nil, err
 	}
 	var list metav1.APIResourceList
 	if err := json.Unmarshal(resp.Body, &list); err != nil {
-		return &discovered{err: Errorf(abi.CodeUnavailable, "discover %s: unreadable answer: %v", apiVersion, err), at: time.Now()}
+		return nil, Errorf(abi.CodeUnavailable, "discover %s: unreadable answer: %v", apiVersion, err)
 	}
-	return &discovered{kinds: kindsOf(apiVersion, list.APIResources), at: time.Now()}
+	return kindsOf(apiVersion, list.APIResources), nil
 }
 
 func kindsOf(apiVersion string, listed []metav1.APIResource) map[string]*Resource {

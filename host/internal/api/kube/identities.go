@@ -45,7 +45,8 @@ func (c *Client) Identities(ctx context.Context, s Scope, each func(n object.Nam
 		for _, o := range page.Items {
 			each(o.Name, o.UID, o.Version)
 		}
-		if next = page.Continue; next == "" {
+		next = page.Continue
+		if next == "" {
 			return page.Version, nil
 		}
 	}

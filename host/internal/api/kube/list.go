@@ -90,7 +90,8 @@ func (c *Client) List(ctx context.Context, s Scope) (Page, error) {
 			all.Items, all.Version = append(all.Items, page.Items...), page.Version
 			return err
 		})
-		if next = strings.Clone(gjson.Get(text, "metadata.continue").Str); next == "" {
+		next = strings.Clone(gjson.Get(text, "metadata.continue").Str)
+		if next == "" {
 			break
 		}
 		limit = min(max(limit*pageBytes/int64(len(text)), 1), PageSize)

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"net/url"
 	"unsafe"
 
@@ -22,6 +23,11 @@ type Scope struct {
 	MetadataOnly bool
 	// Packer, if set, compresses the objects that come back.
 	Packer *object.Packer
+}
+
+// ID is the same for the scopes of one account that give the same objects.
+func (s Scope) ID() string {
+	return fmt.Sprintf("%s %q %q %q %t", *s.Resource.Type, s.Filter.Namespace, s.Filter.LabelSelector(), s.Filter.FieldSelector(), s.MetadataOnly)
 }
 
 func (s Scope) request(verb string) *Request {

@@ -16,6 +16,9 @@ import (
 // Name locates an object among those of its resource.
 type Name struct{ Namespace, Name string }
 
+// NameOf returns the name in a key.
+func NameOf(k abi.Key) Name { return Name{k.Namespace, k.Name} }
+
 // Compare orders names by namespace, then name.
 func (n Name) Compare(m Name) int {
 	if c := strings.Compare(n.Namespace, m.Namespace); c != 0 {
@@ -29,6 +32,9 @@ func (n Name) String() string { return abi.Key{Namespace: n.Namespace, Name: n.N
 
 // Type is an apiVersion and a kind. Neither holds a character that JSON escapes.
 type Type struct{ APIVersion, Kind string }
+
+// Secret is the type whose bodies must not linger in memory or show in messages.
+var Secret = Type{"v1", "Secret"}
 
 // Object is one state of an object, without managedFields. It never changes, so it is shared freely.
 type Object struct {

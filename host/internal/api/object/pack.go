@@ -39,7 +39,8 @@ func (p *Packer) Pack(o *Object) {
 	}
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
-	if *buffer = dictionary.Encode(*buffer, bytesOf(o.body)); len(*buffer) > len(o.body)*3/4 {
+	*buffer = dictionary.Encode(*buffer, bytesOf(o.body))
+	if len(*buffer) > len(o.body)*3/4 {
 		return
 	}
 	// Readers cannot handle a failure, so a body is kept packed only if it comes back.
@@ -59,7 +60,8 @@ func (p *Packer) learn(body string) *s2.Dict {
 	if p.passed >= p.sampled*(packAfter/samples) {
 		p.sample, p.sampled = append(p.sample, body[:min(len(body), sampleSize)]...), p.sampled+1
 	}
-	if p.passed += len(body); p.passed >= packAfter {
+	p.passed += len(body)
+	if p.passed >= packAfter {
 		p.dictionary, p.sample = s2.MakeDict(p.sample, nil), nil
 	}
 	return nil

@@ -70,7 +70,8 @@ func (s *Store) recordOf(n object.Name) *record {
 // the next list. It keeps the objects that were shown, because their ends must still be reported,
 // until there are too many. Only a store that has long been unable to list gets that far.
 func (s *Store) shed() {
-	if s.Doubt(); len(s.own) >= maxCrowd {
+	s.Doubt()
+	if len(s.own) >= maxCrowd {
 		s.own, s.order = map[object.Name]*record{}, nil
 	}
 	for n, r := range s.own {

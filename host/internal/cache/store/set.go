@@ -37,7 +37,8 @@ func (set *Set) Add(scope Scope, emit func(Change)) *Store {
 func (set *Set) Remove(s *Store) { removeFrom(set.stores, s.place(), s) }
 
 func removeFrom[T comparable](m map[object.Name][]T, at object.Name, item T) {
-	if m[at] = slices.DeleteFunc(m[at], func(have T) bool { return have == item }); len(m[at]) == 0 {
+	m[at] = slices.DeleteFunc(m[at], func(have T) bool { return have == item })
+	if len(m[at]) == 0 {
 		delete(m, at)
 	}
 }

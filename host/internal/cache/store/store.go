@@ -35,10 +35,10 @@ type Change struct {
 	Unfiltered bool
 	// Echo is the key whose write provably made this change.
 	Echo *Author
-	// Held lists the keys whose writes in flight may have made it. For each of them the Change is
+	// Withheld lists the keys whose writes in flight may have made it. For each of them the Change is
 	// repeated, with Only set, when that write finishes.
-	Held []Author
-	Only *Author
+	Withheld []Author
+	Only     *Author
 }
 
 // Wakes says whether the change wakes a key that does not want its own echoes, and if not, whether
@@ -50,7 +50,7 @@ func (c *Change) Wakes(key Author) (wake, echo bool) {
 	if c.Echo != nil && *c.Echo == key {
 		return false, true
 	}
-	return !slices.Contains(c.Held, key), false
+	return !slices.Contains(c.Withheld, key), false
 }
 
 // tick orders the starts of lists and the ends of writes within a Set.
@@ -118,7 +118,7 @@ func (s *Store) Observe(e Event) bool {
 	s.seen.put(o)
 	c := Change{Old: old, New: o, Echo: s.own[o.Name].echoOf(o)}
 	if c.Echo == nil {
-		c.Held = s.set.hold(s, c)
+		c.Withheld = s.set.withhold(s, c)
 	}
 	s.moveMark(o.Version)
 	s.emit(c)

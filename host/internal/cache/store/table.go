@@ -120,7 +120,8 @@ func (s *Store) AddIndex(p fieldpath.Path) {
 // DropIndex undoes one AddIndex.
 func (s *Store) DropIndex(p fieldpath.Path) {
 	ix := s.seen.indexes[p.String()]
-	if ix.users--; ix.users == 0 {
+	ix.users--
+	if ix.users == 0 {
 		delete(s.seen.indexes, p.String())
 	}
 }

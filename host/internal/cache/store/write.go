@@ -19,15 +19,17 @@ type Write struct {
 	name         object.Name
 	generateName string
 	start        tick
-	// floor is a version that the resource had reached before the write, and had one that the name had.
+	// floor and had detect an etcd that was restored from a backup. Before the write, the resource had reached
+	// the version floor, and the object the version had. A write that makes a version up to floor, or returns
+	// one before had, shows that versions went backwards, so that nothing in the stores can be trusted.
 	floor, had object.Version
-	// held are the changes that were kept from the author because they could be the write's echo.
-	held []heldChange
+	// withheld are the changes that were kept from the author because they could be the write's echo.
+	withheld []withheldChange
 	// ended are the deletions of the name that were observed meanwhile.
 	ended []ending
 }
 
-type heldChange struct {
+type withheldChange struct {
 	store *Store
 	Change
 }
@@ -73,13 +75,13 @@ func (set *Set) Begin(author Author, name object.Name, generateName string) *Wri
 	return w
 }
 
-// hold notes a live change with the writes that it could be the echo of, and returns their authors.
+// withhold notes a live change with the writes that it could be the echo of, and returns their authors.
 // Nobody else waits.
-func (set *Set) hold(s *Store, c Change) (authors []Author) {
+func (set *Set) withhold(s *Store, c Change) (authors []Author) {
 	for _, at := range [...]object.Name{c.New.Name, {Namespace: c.New.Name.Namespace}} {
 		for _, w := range set.flights[at] {
 			if at.Name != "" || c.Old == nil && c.New.Meta("generateName").Str == w.generateName {
-				w.held = append(w.held, heldChange{s, c})
+				w.withheld = append(w.withheld, withheldChange{s, c})
 				authors = append(authors, w.author)
 			}
 		}
@@ -116,8 +118,8 @@ func (set *Set) Finish(w *Write, out Outcome) {
 			s.addState(name, state{opaque: true, at: at})
 		}
 	}
-	for _, h := range w.held {
-		h.Only, h.Held, h.Echo = &w.author, nil, nil
+	for _, h := range w.withheld {
+		h.Only, h.Withheld, h.Echo = &w.author, nil, nil
 		if out.Provable && h.New.UID == o.UID && h.New.Version == o.Version {
 			h.Echo = &w.author
 		}
@@ -150,7 +152,8 @@ func (s *Store) learn(start tick, o *object.Object, author *Author) {
 	match, sure := s.Filter.Matches(shaped)
 	st.opaque = !sure || !o.Version.Ordered() || match && (shaped != o || !o.Whole() && !s.MetadataOnly)
 	if match {
-		if st.object = shaped; s.MetadataOnly {
+		st.object = shaped
+		if s.MetadataOnly {
 			st.object = o.Metadata(s.Type)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
 )
 
 const (
@@ -75,10 +76,10 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 func (c *Client) Do(ctx context.Context, req *abi.HTTP, check func(origin string) error) (*abi.HTTPResponse, error) {
 	h, err := firstHop(req)
 	if err != nil {
-		return nil, failure(abi.CodeInvalid, "http request: %v", err)
+		return nil, kube.Errorf(abi.CodeInvalid, "http request: %v", err)
 	}
 	if !c.allowed[h.origin] {
-		return nil, failure(abi.CodeDenied, "http request to %s is not allowed: add %q to spec.http.allow", h.origin, h.origin)
+		return nil, kube.Errorf(abi.CodeDenied, "http request to %s is not allowed: add %q to spec.http.allow", h.origin, h.origin)
 	}
 	for redirects := 0; ; redirects++ {
 		resp, err := c.send(ctx, h, check, redirects > 0)
@@ -92,11 +93,11 @@ func (c *Client) Do(ctx context.Context, req *abi.HTTP, check func(origin string
 		next, err := h.follow(resp)
 		switch {
 		case err != nil:
-			return nil, failure(abi.CodeInvalid, "following a redirect from %s: %v", h.origin, err)
+			return nil, kube.Errorf(abi.CodeInvalid, "following a redirect from %s: %v", h.origin, err)
 		case !c.allowed[next.origin]:
-			return nil, failure(abi.CodeDenied, "%s redirected to %s, which is not allowed: add %q to spec.http.allow", h.origin, next.origin, next.origin)
+			return nil, kube.Errorf(abi.CodeDenied, "%s redirected to %s, which is not allowed: add %q to spec.http.allow", h.origin, next.origin, next.origin)
 		case redirects == maxRedirects:
-			return nil, failure(abi.CodeLimitExceeded, "http request to %s: stopped after %d redirects", h.origin, maxRedirects)
+			return nil, kube.Errorf(abi.CodeLimitExceeded, "http request to %s: stopped after %d redirects", h.origin, maxRedirects)
 		}
 		h = next
 	}
@@ -111,7 +112,8 @@ func (c *Client) send(ctx context.Context, h hop, check func(string) error, sent
 	// Connecting can take longer than the term has left. GotConn runs on this goroutine, before any write.
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
 		sent = true
-		if refusal = check(h.origin); refusal != nil {
+		refusal = check(h.origin)
+		if refusal != nil {
 			_ = info.Conn.Close() // nothing was written
 		}
 	}})
@@ -122,13 +124,13 @@ func (c *Client) send(ctx context.Context, h hop, check func(string) error, sent
 	case refusal != nil:
 		return nil, refusal
 	case sent:
-		return nil, failure(abi.CodeOutcomeUnknown, "http %s to %s got no answer, and may have had its effect: %v", h.method, h.origin, err)
+		return nil, kube.Errorf(abi.CodeOutcomeUnknown, "http %s to %s got no answer, and may have had its effect: %v", h.method, h.origin, err)
 	}
 	var fix string
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		fix = "; put the server's CA in spec.http.caBundle"
 	}
-	return nil, failure(abi.CodeUnavailable, "connecting to %s: %v%s", h.origin, err, fix)
+	return nil, kube.Errorf(abi.CodeUnavailable, "connecting to %s: %v%s", h.origin, err, fix)
 }
 
 func readResponse(resp *http.Response, h hop) (*abi.HTTPResponse, error) {
@@ -138,15 +140,11 @@ func readResponse(resp *http.Response, h hop) (*abi.HTTPResponse, error) {
 	if !announced {
 		var err error
 		if body, err = io.ReadAll(io.LimitReader(resp.Body, maxBody+1)); err != nil {
-			return nil, failure(abi.CodeOutcomeUnknown, "reading the response of %s, which had status %d: %v", h.origin, resp.StatusCode, err)
+			return nil, kube.Errorf(abi.CodeOutcomeUnknown, "reading the response of %s, which had status %d: %v", h.origin, resp.StatusCode, err)
 		}
 	}
 	if announced || len(body) > maxBody {
-		return nil, failure(abi.CodeTooLarge, "the response of %s, which had status %d, is larger than %d MiB: ask for less at a time", h.origin, resp.StatusCode, maxBody>>20)
+		return nil, kube.Errorf(abi.CodeTooLarge, "the response of %s, which had status %d, is larger than %d MiB: ask for less at a time", h.origin, resp.StatusCode, maxBody>>20)
 	}
 	return &abi.HTTPResponse{Status: resp.StatusCode, Headers: resp.Header, Body: body}, nil
-}
-
-func failure(code abi.Code, format string, args ...any) error {
-	return &abi.Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }

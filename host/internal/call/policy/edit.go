@@ -183,7 +183,8 @@ func (e *Edit) Body(uid string, version object.Version) []byte {
 		preconditions = members{}
 	}
 	for key, value := range map[string]string{"uid": uid, "resourceVersion": string(version)} {
-		if delete(preconditions, key); value != "" {
+		delete(preconditions, key)
+		if value != "" {
 			preconditions.set(key, value)
 		}
 	}

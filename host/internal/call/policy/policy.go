@@ -1,4 +1,4 @@
-// Package policy decides what a plugin may do: its permissions, and which finalizers it owns.
+// Package policy decides what a plugin may do: its permissions, finalizers and origins, and as whom it acts.
 package policy
 
 import (
@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/call/egress"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 )
 
@@ -15,23 +18,49 @@ import (
 type Policy struct {
 	rules      []manifest.Rule
 	finalizers []string
+	origins    []string
+	account    kube.Account
 	// also, if set, must agree as well.
 	also *Policy
 }
 
 // New returns the policy of a manifest.
 func New(spec manifest.Spec) *Policy {
-	return &Policy{rules: spec.Permissions, finalizers: spec.Finalizers}
+	p := &Policy{rules: spec.Permissions, finalizers: spec.Finalizers}
+	if sa := spec.ServiceAccount; sa != nil {
+		p.account = kube.Account(sa.Namespace + ":" + sa.Name)
+	}
+	for _, allowed := range spec.HTTP.Allow {
+		if origin, err := egress.Origin(allowed); err == nil {
+			p.origins = append(p.origins, origin)
+		}
+	}
+	return p
 }
 
-// And returns the policy that allows only what both p and a newer manifest allow.
+// And returns the policy that allows only what both p and a newer manifest allow, as the newer one's account.
 func (p *Policy) And(spec manifest.Spec) *Policy {
-	return &Policy{rules: spec.Permissions, finalizers: spec.Finalizers, also: p}
+	newer := New(spec)
+	newer.also = p
+	return newer
+}
+
+// Account is whom the plugin's requests are made as.
+func (p *Policy) Account() kube.Account { return p.account }
+
+// AllowsOrigin reports whether the http operation may reach an origin.
+func (p *Policy) AllowsOrigin(origin string) bool {
+	return slices.Contains(p.origins, origin) && (p.also == nil || p.also.AllowsOrigin(origin))
 }
 
 // Access is a request as RBAC sees it. An empty Namespace is a cluster-scoped object, or all namespaces.
 type Access struct {
 	Verb, Group, Resource, Subresource, Namespace, Name string
+}
+
+// To returns the Access of a verb to an object, or to a collection if the name is partial.
+func To(verb string, res *kube.Resource, n object.Name, subresource string) Access {
+	return Access{Verb: verb, Group: res.Group, Resource: res.Plural, Subresource: subresource, Namespace: n.Namespace, Name: n.Name}
 }
 
 // Allow returns nil, or an *abi.Error that prints the rule to add.

@@ -40,7 +40,8 @@ func (j *job) saved() *object.Object {
 	}
 	o := j.base
 	if j.NeedBody && !o.Whole() {
-		if o, _ = j.Reader.Cached(j.Resource, j.name, true); o == nil || o.Version != j.base.Version {
+		o, _ = j.Reader.Cached(j.Resource, j.name, true)
+		if o == nil || o.Version != j.base.Version {
 			return nil
 		}
 	}

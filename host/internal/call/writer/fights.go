@@ -12,13 +12,13 @@ import (
 
 const (
 	// fightTurns is how often plugins must overwrite each other in a row to be in a fight. A write by anyone
-	// else, or a pause of fightPause, ends the row.
+	// else, or a gap of fightGap, ends the row.
 	fightTurns = 10
-	fightPause = 30 * time.Second
-	// The hold on a fighting key starts at minHold and doubles with each turn.
-	minHold, maxHold = 250 * time.Millisecond, 16 * time.Second
-	warnEvery        = time.Minute
-	maxFights        = 4096
+	fightGap   = 30 * time.Second
+	// The pause of a fighting key starts at minPause and doubles with each turn.
+	minPause, maxPause = 250 * time.Millisecond, 16 * time.Second
+	warnEvery          = time.Minute
+	maxFights          = 4096
 )
 
 // Fight is two plugins that keep changing one object, each in answer to the other.
@@ -26,8 +26,8 @@ type Fight struct {
 	Object abi.Key
 	// Other is the plugin whose write was overwritten.
 	Other string
-	// Hold is how long the writing key should rest.
-	Hold time.Duration
+	// Pause is how long the writing key should rest.
+	Pause time.Duration
 	// Warn is set at the start of a fight, and then once a minute.
 	Warn bool
 }
@@ -73,17 +73,19 @@ func (f *fights) turn(id contested, plugin string, from, to object.Version, key 
 	}
 	x := cached.(*exchange)
 	other := x.plugin
-	unbroken := now.Sub(x.at) < fightPause && (x.version == from || x.version == "")
-	if x.plugin, x.version, x.at = plugin, to, now; !unbroken {
+	unbroken := now.Sub(x.at) < fightGap && (x.version == from || x.version == "")
+	x.plugin, x.version, x.at = plugin, to, now
+	if !unbroken {
 		x.turns = 0
 	}
 	if !unbroken || other == plugin {
 		return nil
 	}
-	if x.turns++; x.turns < fightTurns {
+	x.turns++
+	if x.turns < fightTurns {
 		return nil
 	}
-	fight := &Fight{Object: key, Other: other, Hold: min(minHold<<min(x.turns-fightTurns, 10), maxHold), Warn: now.Sub(x.warned) >= warnEvery}
+	fight := &Fight{Object: key, Other: other, Pause: min(minPause<<min(x.turns-fightTurns, 10), maxPause), Warn: now.Sub(x.warned) >= warnEvery}
 	if fight.Warn {
 		x.warned = now
 	}

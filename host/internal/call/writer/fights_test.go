@@ -19,7 +19,7 @@ func TestOnlyAnUnbrokenExchangeIsAFight(t *testing.T) {
 		"two plugins in turn":         {[]string{"a", "b"}, time.Second, 0, true},
 		"one plugin":                  {[]string{"a"}, time.Second, 0, false},
 		"in answer to a user":         {[]string{"a", "b"}, time.Second, 1, false},
-		"with long pauses in between": {[]string{"a", "b"}, fightPause, 0, false},
+		"with long pauses in between": {[]string{"a", "b"}, fightGap, 0, false},
 	} {
 		f, now, version := newFights(), time.Now(), 1
 		var last *Fight
@@ -31,7 +31,7 @@ func TestOnlyAnUnbrokenExchangeIsAFight(t *testing.T) {
 				warnings++
 			}
 		}
-		if (last != nil) != c.want || c.want && (last.Hold != maxHold || warnings != 1) {
+		if (last != nil) != c.want || c.want && (last.Pause != maxPause || warnings != 1) {
 			t.Errorf("%s: %+v after %d warnings", name, last, warnings)
 		}
 	}

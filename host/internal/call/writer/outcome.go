@@ -10,15 +10,15 @@ import (
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/feed"
 	"github.com/davit-run/davit/host/internal/cache/store"
-	"github.com/davit-run/davit/host/internal/reconcile/watch"
 )
 
 // send makes one attempt, and shows the stores its outcome before anyone can use the result.
 func (j *job) send(ctx context.Context, uid string, version object.Version) (Result, error) {
 	r := j.request(uid, version)
 	if j.DryRun {
-		resp, err := j.writer.hub.Client.Do(ctx, r)
+		resp, err := j.writer.client.Do(ctx, r)
 		if err != nil {
 			return Result{}, err
 		}
@@ -26,10 +26,10 @@ func (j *job) send(ctx context.Context, uid string, version object.Version) (Res
 		return j.result(o, ""), err
 	}
 	name, out := j.name, store.Outcome{Unknown: true}
-	flight := j.writer.hub.Begin(j.Resource, j.Author, name, j.edit.GenerateName)
-	defer func() { flight.Finish(name, out) }()
+	pending := j.writer.hub.BeginWrite(j.Resource, j.Author, name, j.edit.GenerateName)
+	defer func() { pending.Finish(name, out) }()
 
-	resp, err := j.writer.hub.Client.Do(ctx, r)
+	resp, err := j.writer.client.Do(ctx, r)
 	if err != nil {
 		out = j.failure(err)
 		return Result{}, err
@@ -43,7 +43,7 @@ func (j *job) send(ctx context.Context, uid string, version object.Version) (Res
 	}
 	// A write that changes nothing returns someone else's version, unless it had a precondition.
 	made := !j.edit.Deletes() && (resp.Status == http.StatusCreated && j.Subresource == "" || version != "" && o.Version != version)
-	out = j.outcome(ctx, flight, o, made)
+	out = j.outcome(ctx, pending, o, made)
 
 	result := j.result(o, version)
 	if j.Verb == "apply" {
@@ -102,7 +102,7 @@ func finalized(o *object.Object) bool {
 }
 
 // outcome works out what a successful write left behind, and reads the object if the response does not show it.
-func (j *job) outcome(ctx context.Context, flight watch.Flight, o *object.Object, made bool) store.Outcome {
+func (j *job) outcome(ctx context.Context, pending feed.Write, o *object.Object, made bool) store.Outcome {
 	shown := *o.Type == *j.Resource.Type
 	switch {
 	case j.Verb == "delete" && o.UID != "" && (!shown || !o.Meta("deletionTimestamp").Exists()):
@@ -111,10 +111,10 @@ func (j *job) outcome(ctx context.Context, flight watch.Flight, o *object.Object
 		return store.Outcome{} // a review, which is not stored
 	case shown && !finalized(o):
 		return store.Outcome{Object: o, Provable: made}
-	case !flight.Watched(j.name):
+	case !pending.Watched(j.name):
 		return store.Outcome{} // a store that starts now lists what the write did
 	}
-	now, err := j.writer.hub.Client.Get(ctx, j.Reader.Table.Rights().As, j.Resource, j.name, "")
+	now, err := j.writer.client.Get(ctx, j.Policy().Account(), j.Resource, j.name, "")
 	switch {
 	case err == nil:
 		return store.Outcome{Object: now, Provable: made && now.UID == o.UID && now.Version == o.Version}

@@ -8,7 +8,8 @@ import (
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
-	"github.com/davit-run/davit/host/internal/reconcile/watch"
+	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/call/policy"
 )
 
 func (j *job) readBase(ctx context.Context) error {
@@ -53,7 +54,8 @@ func (j *job) findBase(ctx context.Context) error {
 	if j.live || usable {
 		return nil
 	}
-	if j.base, j.known = nil, false; !needed {
+	j.base, j.known = nil, false
+	if !needed {
 		return nil
 	}
 	if err := j.readBase(ctx); err != nil && (j.edit.TouchesFinalizers() || !kube.Is(err, abi.CodeForbidden)) {
@@ -65,13 +67,13 @@ func (j *job) findBase(ctx context.Context) error {
 // preconditions checks the write against its base, and returns what to send it with.
 func (j *job) preconditions(ctx context.Context) (uid string, version object.Version, err error) {
 	if !j.versioned() {
-		return j.uid, j.edit.Version, j.policy().CheckFinalizers(j.edit, nil)
+		return j.uid, j.edit.Version, j.Policy().CheckFinalizers(j.edit, nil)
 	}
 	if err := j.findBase(ctx); err != nil {
 		return "", "", err
 	}
 	creates := j.Verb == "apply" && j.Subresource == "" && j.uid == "" && j.edit.Version == ""
-	mayCreate := j.policy().Allow(j.access("create"))
+	mayCreate := j.Policy().Allow(policy.To("create", j.Resource, j.name, j.Subresource))
 	switch {
 	case !j.known && j.Verb == "apply" && j.Subresource == "" && j.uid == "":
 		return "", j.edit.Version, mayCreate // nothing stops it from creating the object
@@ -83,12 +85,12 @@ func (j *job) preconditions(ctx context.Context) (uid string, version object.Ver
 		j.known = false // the store may only be late
 		return j.preconditions(ctx)
 	case j.base == nil:
-		return "", "", watch.NotFound(j.Resource, j.name)
+		return "", "", feed.NotFound(j.Resource, j.name)
 	}
 	if err := j.mismatch(); err != nil {
 		return "", "", err
 	}
-	if err := j.policy().CheckFinalizers(j.edit, j.base); err != nil {
+	if err := j.Policy().CheckFinalizers(j.edit, j.base); err != nil {
 		if j.live || j.edit.Version != "" {
 			return "", "", err
 		}

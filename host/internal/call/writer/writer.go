@@ -10,9 +10,9 @@ import (
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/feed"
 	"github.com/davit-run/davit/host/internal/cache/store"
 	"github.com/davit-run/davit/host/internal/call/policy"
-	"github.com/davit-run/davit/host/internal/reconcile/watch"
 )
 
 const (
@@ -28,14 +28,15 @@ const (
 
 // Writer is safe for concurrent use.
 type Writer struct {
-	hub     *watch.Hub
+	client  *kube.Client
+	hub     *feed.Hub
 	applied *applies
 	fights  *fights
 }
 
 // New returns a writer that reports to the hub's stores.
-func New(hub *watch.Hub) *Writer {
-	return &Writer{hub: hub, applied: newApplies(), fights: newFights()}
+func New(client *kube.Client, hub *feed.Hub) *Writer {
+	return &Writer{client: client, hub: hub, applied: newApplies(), fights: newFights()}
 }
 
 // Write is one write of a plugin.
@@ -44,8 +45,9 @@ type Write struct {
 	Verb     string
 	Resource *kube.Resource
 	Author   store.Author
-	// Reader reads as the reconcile does, and its Table has the plugin's rights.
-	Reader watch.Reader
+	Reader   feed.Reader
+	// Policy returns the policy in force, which can change while the write waits.
+	Policy func() *policy.Policy
 	// OwnUID is that of the request's object, if the write is to it.
 	OwnUID string
 	// NeedBody says that the plugin wants more of the result than its metadata.
@@ -80,7 +82,7 @@ type job struct {
 
 // Do checks a write against the plugin's policy and sends it.
 func (wr *Writer) Do(ctx context.Context, w *Write) (Result, error) {
-	j := &job{Write: w, writer: wr, name: object.Name{Namespace: w.Key.Namespace, Name: w.Key.Name}}
+	j := &job{Write: w, writer: wr, name: object.NameOf(w.Key)}
 	if err := j.prepare(); err != nil {
 		return Result{}, err
 	}
@@ -123,7 +125,8 @@ func (j *job) prepare() (err error) {
 	if j.edit, err = policy.Inspect(target, j.Write.Write); err != nil {
 		return err
 	}
-	if j.uid = j.edit.UID; j.Verb != "create" || j.edit.Deletes() {
+	j.uid = j.edit.UID
+	if j.Verb != "create" || j.edit.Deletes() {
 		j.uid = cmp.Or(j.edit.UID, j.OwnUID)
 	}
 	if j.Vet != nil {
@@ -132,23 +135,15 @@ func (j *job) prepare() (err error) {
 	return nil
 }
 
-func (j *job) policy() *policy.Policy { return j.Reader.Table.Rights().Policy }
-
-func (j *job) access(verb string) policy.Access {
-	return policy.Access{
-		Verb: verb, Group: j.Resource.Group, Resource: j.Resource.Plural, Subresource: j.Subresource, Namespace: j.name.Namespace, Name: j.name.Name,
-	}
-}
-
 func (j *job) allowed() error {
-	a := j.access(j.Verb)
+	a := policy.To(j.Verb, j.Resource, j.name, j.Subresource)
 	switch {
 	case j.Verb == "apply":
 		a.Verb = "patch"
 	case j.Verb == "create" && j.Subresource == "":
 		a.Name = "" // as in RBAC, where resourceNames cannot narrow a create
 	}
-	return j.policy().Allow(a)
+	return j.Policy().Allow(a)
 }
 
 // fence also stops a write whose permission was taken away while it waited.
@@ -161,7 +156,7 @@ func (j *job) fence() error {
 
 func (j *job) request(uid string, version object.Version) *kube.Request {
 	r := &kube.Request{
-		Verb: j.Verb, As: j.Reader.Table.Rights().As, Resource: j.Resource, Name: j.name, Subresource: j.Subresource,
+		Verb: j.Verb, As: j.Policy().Account(), Resource: j.Resource, Name: j.name, Subresource: j.Subresource,
 		Query: url.Values{}, ContentType: "application/json", Fence: j.fence,
 	}
 	switch {

@@ -129,7 +129,8 @@ func (c *Custom) Remove(plugin string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range c.series[plugin] {
-		if s.family.series--; s.family.series == 0 {
+		s.family.series--
+		if s.family.series == 0 {
 			delete(c.families, s.family.name)
 		}
 	}

@@ -54,7 +54,8 @@ func NewRedactor(config json.RawMessage, secrets []string) *Redactor {
 
 // Clean returns valid UTF-8 of about limit bytes at most, with the values hidden.
 func (r *Redactor) Clean(text string, limit int) string {
-	if text = r.replacer.Replace(text); len(text) > limit {
+	text = r.replacer.Replace(text)
+	if len(text) > limit {
 		text = text[:limit] + "..."
 	}
 	return strings.ToValidUTF8(text, "?")

@@ -50,6 +50,13 @@ func (q *Queue) Len() (n int) {
 	return n
 }
 
+// Runs is the number of runs that have begun.
+func (q *Queue) Runs() uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.taken
+}
+
 // Depth counts a controller's keys.
 type Depth struct {
 	Queued, Running, Delayed int
@@ -65,7 +72,8 @@ func (q *Queue) Depth(controller string) (d Depth) {
 	if c == nil {
 		return d
 	}
-	if d.Queued, d.Running = c.urgent.length+c.backlog.length, c.running; d.Queued+d.Running == len(c.items) {
+	d.Queued, d.Running = c.urgent.length+c.backlog.length, c.running
+	if d.Queued+d.Running == len(c.items) {
 		return d // a scrape during a large backlog need not walk it
 	}
 	now := time.Now()

@@ -28,19 +28,19 @@ type End struct {
 // item is a key that is queued, running, waiting for a timer, or has failures or an end to remember.
 type item struct {
 	key abi.Key
-	// woken says that the key must run (again). It is in a lane only if it is also neither running nor held.
+	// woken says that the key must run (again). It is in a lane only if it is also neither running nor paused.
 	woken, urgent, running bool
 	// started stands for the cause "start", which a whole backlog has.
 	started bool
 	// dropped says that no watch covers the running key any more, so that its result sets no timer.
 	dropped bool
-	// reborn says that the object ended during the run, whose failure must not count against its successor.
-	reborn bool
+	// replaced says that the object ended during the run, whose failure must not count against its successor.
+	replaced bool
 
 	failures int
 	causes   []abi.Cause
 	end      *End
-	// timers are for a requeue or retry, for an enqueue, and for a hold.
+	// timers are for a requeue or retry, for an enqueue, and for a pause.
 	timers [3]*alarm
 
 	lane       *lane
@@ -50,7 +50,7 @@ type item struct {
 const (
 	timerResult = iota
 	timerEnqueue
-	timerHold
+	timerPause
 )
 
 type alarm struct {

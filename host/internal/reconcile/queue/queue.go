@@ -24,6 +24,9 @@ type Queue struct {
 	running     int
 	pause       *alarm
 	closed      bool
+	// taken numbers the runs, and resumed is the last that began before the latest Resume.
+	taken, resumed uint64
+	waiting        map[*item]*controller
 }
 
 type controller struct {
@@ -40,7 +43,7 @@ type controller struct {
 
 // New returns a queue with no controllers.
 func New() *Queue {
-	q := &Queue{controllers: map[string]*controller{}}
+	q := &Queue{controllers: map[string]*controller{}, waiting: map[*item]*controller{}}
 	q.ready.L = &q.mu
 	return q
 }
@@ -52,7 +55,8 @@ func (q *Queue) Configure(names []string, limit int) {
 	defer q.mu.Unlock()
 	q.limit, q.turns = limit, nil
 	for _, c := range q.controllers {
-		if c.open, c.retired = false, !slices.Contains(names, c.name); c.retired {
+		c.open, c.retired = false, !slices.Contains(names, c.name)
+		if c.retired {
 			for _, it := range c.items {
 				q.drop(c, it)
 			}
@@ -114,7 +118,7 @@ func (q *Queue) Add(id ID, cause abi.Cause, end *End) {
 		if it.end == nil || !it.end.Object.Version.After(end.Object.Version) {
 			it.end = end
 		}
-		it.failures, it.reborn = 0, it.running
+		it.failures, it.replaced = 0, it.running
 	}
 	q.wake(c, it, cause)
 }
@@ -135,14 +139,15 @@ func (q *Queue) place(c *controller, it *item) {
 	}
 	switch {
 	case it.running:
-	case it.woken && it.timers[timerHold] == nil:
+	case it.woken && it.timers[timerPause] == nil:
 		if it.lane != want {
 			it.leaveLane()
 			want.push(it)
 			q.ready.Signal()
 		}
 	case !it.woken && !it.delayed() && it.end == nil && it.failures == 0:
-		if delete(c.items, it.key); len(c.items) == 0 {
+		delete(c.items, it.key)
+		if len(c.items) == 0 {
 			c.items = nil // a map never shrinks
 		}
 	}
@@ -158,7 +163,7 @@ func (q *Queue) AddAfter(id ID, cause abi.Cause, after time.Duration) {
 	}
 }
 
-// arm sets one of an item's timers. With no cause, the timer only ends a hold.
+// arm sets one of an item's timers. With no cause, the timer only ends a pause.
 func (q *Queue) arm(c *controller, it *item, timer int, after time.Duration, cause abi.Cause) {
 	it.stop(timer)
 	a := &alarm{at: time.Now().Add(after)}
@@ -169,7 +174,8 @@ func (q *Queue) arm(c *controller, it *item, timer int, after time.Duration, cau
 		if it.timers[timer] != a {
 			return
 		}
-		if it.timers[timer] = nil; cause.Type == "" {
+		it.timers[timer] = nil
+		if cause.Type == "" {
 			q.place(c, it)
 		} else {
 			q.wake(c, it, cause)
@@ -190,6 +196,16 @@ func (q *Queue) WakeAll() {
 	}
 }
 
+// Resume wakes the keys that are Waiting, since what they wait for may have come.
+func (q *Queue) Resume() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.resumed = q.taken
+	for it, c := range q.waiting {
+		q.wake(c, it, abi.Cause{Type: abi.CauseStart})
+	}
+}
+
 // Drop forgets a key with its timers and its end.
 func (q *Queue) Drop(id ID) {
 	q.mu.Lock()
@@ -201,6 +217,7 @@ func (q *Queue) Drop(id ID) {
 
 func (q *Queue) drop(c *controller, it *item) {
 	it.leaveLane()
+	delete(q.waiting, it)
 	for timer := range it.timers {
 		it.stop(timer)
 	}
@@ -213,7 +230,8 @@ func (q *Queue) Close() {
 	q.Configure(nil, 0)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed = true; q.pause != nil {
+	q.closed = true
+	if q.pause != nil {
 		q.pause.Stop()
 	}
 	q.ready.Broadcast()

@@ -78,18 +78,18 @@ func TestBackoffDoublesAndAnEndClearsIt(t *testing.T) {
 		}
 		q.Add(id("a"), event, nil)
 		for i := range 30 {
-			if d, least := delay(), min(firstBackoff<<i, maxBackoff); d < least || d > least*11/10 {
+			if d, least := delay(), min(retries.First<<i, retries.Longest); d < least || d > least*11/10 {
 				t.Errorf("failure %d waits %v, want about %v", i+1, d, least)
 			}
 		}
 		q.Add(id("a"), event, &End{Object: &object.Object{}})
-		if d := delay(); d > 2*firstBackoff {
+		if d := delay(); d > 2*retries.First {
 			t.Errorf("after an end it waits %v", d)
 		}
 	})
 }
 
-func TestTimersHoldsAndPausesDelayKeys(t *testing.T) {
+func TestTimersAndPausesDelayKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := open(1)
 		defer q.Close()
@@ -106,7 +106,7 @@ func TestTimersHoldsAndPausesDelayKeys(t *testing.T) {
 		q.AddAfter(id("a"), event, time.Second)
 		q.AddAfter(id("a"), event, time.Hour)
 		runsAfter(time.Second, Result{Outcome: abi.OutcomeRequeue, After: time.Minute})
-		runsAfter(time.Minute, Result{Outcome: abi.OutcomeDone, Hold: 3 * time.Second})
+		runsAfter(time.Minute, Result{Outcome: abi.OutcomeDone, Pause: 3 * time.Second})
 		q.Add(id("a"), event, nil)
 		runsAfter(3*time.Second, done)
 		q.Pause(5 * time.Second)

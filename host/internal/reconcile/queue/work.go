@@ -1,22 +1,22 @@
 package queue
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/backoff"
 )
 
-const (
-	firstBackoff = 20 * time.Millisecond
-	maxBackoff   = 5 * time.Minute
-	// maxStreak keeps a steady flow of events from starving the backlog.
-	maxStreak = 16
-)
+var retries = backoff.Schedule{First: 20 * time.Millisecond, Longest: 5 * time.Minute}
+
+// maxStreak keeps a steady flow of events from starving the backlog.
+const maxStreak = 16
 
 // Work is one run of a key. It must be handed back to Done.
 type Work struct {
 	ID
+	// Number counts the runs of the queue, from 1.
+	Number uint64
 	Causes []abi.Cause
 	End    *End
 
@@ -49,13 +49,16 @@ func (q *Queue) take() *Work {
 		q.turns[len(q.turns)-1] = c
 
 		it := c.urgent.first
-		if c.streak++; it == nil || c.streak > maxStreak && c.backlog.length > 0 {
+		c.streak++
+		if it == nil || c.streak > maxStreak && c.backlog.length > 0 {
 			it = c.backlog.first
 		}
 		if it.lane == &c.backlog || c.backlog.length == 0 {
 			c.streak = 0
 		}
-		w := &Work{ID: ID{c.name, it.key}, Causes: it.causes, End: it.end, controller: c, item: it}
+		q.taken++
+		delete(q.waiting, it)
+		w := &Work{ID: ID{c.name, it.key}, Number: q.taken, Causes: it.causes, End: it.end, controller: c, item: it}
 		if it.started {
 			w.Causes = append(w.Causes, abi.Cause{Type: abi.CauseStart})
 		}
@@ -74,8 +77,10 @@ type Result struct {
 	Outcome abi.Outcome
 	// After is the delay of a requeue.
 	After time.Duration
-	// Hold keeps the key from running for a time, whatever wakes it.
-	Hold time.Duration
+	// Waiting says that a retry is for want of knowledge about the object, so that Resume may bring it forward.
+	Waiting bool
+	// Pause keeps the key from running for a time, whatever wakes it.
+	Pause time.Duration
 	// Then, if set, is told when the key next runs by itself, if it does. It is called before anyone can
 	// see that the run has ended, and may not call the queue.
 	Then func(next time.Time)
@@ -93,17 +98,22 @@ func (q *Queue) Done(w *Work, r Result) {
 		}
 	}
 	switch {
-	case it.dropped || it.reborn:
+	case it.dropped || it.replaced:
+	case r.Waiting && w.Number <= q.resumed:
+		it.woken = true
 	case r.Outcome == abi.OutcomeRequeue:
 		q.arm(c, it, timerResult, r.After, abi.Cause{Type: abi.CauseRequeue})
 	case r.Outcome == abi.OutcomeRetry:
 		it.failures++
-		q.arm(c, it, timerResult, backoff(it.failures), abi.Cause{Type: abi.CauseRetry})
+		q.arm(c, it, timerResult, retries.After(it.failures), abi.Cause{Type: abi.CauseRetry})
+		if r.Waiting {
+			q.waiting[it] = c
+		}
 	case r.Outcome == abi.OutcomeTerminal:
 		it.failures = 0
 	}
-	if r.Hold > 0 && !it.dropped {
-		q.arm(c, it, timerHold, r.Hold, abi.Cause{})
+	if r.Pause > 0 && !it.dropped {
+		q.arm(c, it, timerPause, r.Pause, abi.Cause{})
 	}
 	var next time.Time
 	if a := it.timers[timerResult]; a != nil {
@@ -112,7 +122,7 @@ func (q *Queue) Done(w *Work, r Result) {
 	if r.Then != nil {
 		r.Then(next)
 	}
-	it.running, it.dropped, it.reborn = false, false, false
+	it.running, it.dropped, it.replaced = false, false, false
 	q.running--
 	c.running--
 	q.place(c, it)
@@ -126,12 +136,6 @@ func (q *Queue) Dropped(w *Work) bool {
 	return w.item.dropped
 }
 
-// backoff doubles with each failure, plus up to a tenth so that keys that failed together spread out.
-func backoff(failures int) time.Duration {
-	d := min(firstBackoff<<min(failures-1, 20), maxBackoff)
-	return d + rand.N(d/10) //nolint:gosec // Jitter need not be unpredictable.
-}
-
 // Pause starts no key for a time. Zero ends a pause.
 func (q *Queue) Pause(d time.Duration) {
 	q.mu.Lock()
@@ -139,7 +143,8 @@ func (q *Queue) Pause(d time.Duration) {
 	if q.pause != nil {
 		q.pause.Stop()
 	}
-	if q.pause = nil; d == 0 || q.closed {
+	q.pause = nil
+	if d == 0 || q.closed {
 		q.ready.Signal()
 		return
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/call/message"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 	"github.com/davit-run/davit/host/internal/reconcile/watch"
@@ -26,6 +28,8 @@ const (
 	maxInitWatches = 1000
 	minResync      = time.Second
 )
+
+const maxFaultText = 16 << 10
 
 // Version is one version of a plugin: a module with its config and permissions.
 type Version struct {
@@ -48,7 +52,8 @@ type declaration struct {
 type controller struct {
 	fields object.Fields
 	resync time.Duration
-	// metrics is set when the version is installed.
+	// metrics and reader are set when the version is installed.
+	reader  feed.Reader
 	metrics *telemetry.Controller
 }
 
@@ -64,8 +69,8 @@ func declare(ctx context.Context, in Version, log *telemetry.Log, redactor *tele
 	if err != nil {
 		return declaration{}, errors.New("spec.config is not JSON")
 	}
-	output, err := in.Guest.Invoke(ctx, abi.ExportInit, request, func(ctx context.Context, message []byte) []byte {
-		call, err := decodeCall(message)
+	output, err := in.Guest.Invoke(ctx, abi.ExportInit, request, func(ctx context.Context, text []byte) []byte {
+		call, err := message.DecodeCall(text)
 		switch {
 		case err != nil:
 		case call.Log == nil:
@@ -73,7 +78,7 @@ func declare(ctx context.Context, in Version, log *telemetry.Log, redactor *tele
 		default:
 			err = log.Write(ctx, redactor, call.Log)
 		}
-		return encodeReply(abi.Reply{}, err)
+		return message.Reply(abi.Reply{}, err)
 	})
 	var d declaration
 	if err == nil {
@@ -91,7 +96,7 @@ func (d *declaration) read(output []byte) error {
 		return fmt.Errorf(`the module speaks ABI version %.20s (field "abi" of its response), and this host speaks %d; build it with a matching SDK, or upgrade the host`,
 			cmp.Or(version.Raw, "(none)"), abi.Version)
 	}
-	if err := decodeStrict("the response", output, &d.response); err != nil {
+	if err := message.Decode("the response", output, &d.response); err != nil {
 		return err
 	}
 	switch r := d.response; {

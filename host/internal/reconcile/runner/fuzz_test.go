@@ -6,6 +6,7 @@ import (
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/call/message"
 	"github.com/davit-run/davit/host/internal/call/policy"
 	"github.com/davit-run/davit/host/internal/reconcile/watch"
 )
@@ -25,18 +26,18 @@ func FuzzMessage(f *testing.F) {
 	} {
 		f.Add([]byte(seed))
 	}
-	f.Fuzz(func(t *testing.T, message []byte) {
-		_, resultErr := decodeResult(message)
-		initErr := new(declaration).read(message)
-		call, err := decodeCall(message)
-		if !json.Valid(message) && (resultErr == nil || initErr == nil || err == nil) {
+	f.Fuzz(func(t *testing.T, text []byte) {
+		_, resultErr := message.DecodeResult(text)
+		initErr := new(declaration).read(text)
+		call, err := message.DecodeCall(text)
+		if !json.Valid(text) && (resultErr == nil || initErr == nil || err == nil) {
 			t.Fatal("it was accepted")
 		}
 		if err == nil && call.Watch != nil {
 			_, err = watch.NewSpec(*call.Watch)
 		}
 		if err != nil {
-			if reply := encodeReply(abi.Reply{}, err); !json.Valid(reply) {
+			if reply := message.Reply(abi.Reply{}, err); !json.Valid(reply) {
 				t.Fatalf("the refusal is %q", reply)
 			}
 			return

@@ -17,13 +17,13 @@ func (r *Runner) WaitIdle(ctx context.Context, lagging ...string) error {
 	// refreshedAt is the number of reconciles when the stores were last refreshed.
 	refreshed, refreshedAt := false, uint64(0)
 	for {
-		storesReady := r.hub.Refreshed()
-		busy, passes := r.activity()
+		storesReady := r.opts.Hub.Refreshed()
+		busy, reconciles := r.activity()
 		switch {
 		case busy != "":
-		case !refreshed || passes != refreshedAt:
-			r.hub.Refresh(lagging...)
-			refreshed, refreshedAt, busy = true, passes, "the stores are catching up"
+		case !refreshed || reconciles != refreshedAt:
+			r.opts.Hub.Refresh(lagging...)
+			refreshed, refreshedAt, busy = true, reconciles, "the stores are catching up"
 		case !storesReady:
 			busy = "the stores are catching up"
 		default:
@@ -38,7 +38,7 @@ func (r *Runner) WaitIdle(ctx context.Context, lagging ...string) error {
 }
 
 // activity says what keeps the host busy, if anything does, and counts the reconciles of the term.
-func (r *Runner) activity() (busy string, passes uint64) {
+func (r *Runner) activity() (busy string, reconciles uint64) {
 	r.mu.Lock()
 	leading := r.term != nil
 	r.mu.Unlock()
@@ -52,7 +52,7 @@ func (r *Runner) activity() (busy string, passes uint64) {
 		}
 		s, _ := r.Plugin(name)
 		for _, w := range s.Watches {
-			if w.State == abi.StateSyncing || !w.Runtime && blocks(w) {
+			if w.State == abi.StateSyncing || blocks(w) {
 				return fmt.Sprintf("the watch %s of %s is %s %s", w.Name, name, w.State, w.Message), 0
 			}
 		}
@@ -64,7 +64,7 @@ func (r *Runner) activity() (busy string, passes uint64) {
 				return fmt.Sprintf("the controller %s of %s has work (last error: %q)", c.Name, name, c.LastError), 0
 			}
 		}
-		passes += p.run.passes.Load()
+		reconciles += p.run.queue.Runs()
 	}
-	return "", passes
+	return "", reconciles
 }

@@ -32,8 +32,8 @@ func (r *Runner) newPlugin(name string) *plugin {
 	close(drained)
 	return &plugin{
 		name: name, runner: r, drained: drained,
-		log:    telemetry.NewLog(r.opts.Log, name, func() { r.metrics.Dropped(name, "log") }),
-		events: telemetry.NewEvents(r.client, name, func() { r.metrics.Dropped(name, "event") }),
+		log:    telemetry.NewLog(r.opts.Log, name, func() { r.opts.Metrics.Dropped(name, "log") }),
+		events: telemetry.NewEvents(r.opts.Client, name, func() { r.opts.Metrics.Dropped(name, "event") }),
 	}
 }
 
@@ -57,14 +57,15 @@ func (r *Runner) Load(ctx context.Context, in Version) error {
 	v, err := newVersion(ctx, p, in)
 	if err != nil {
 		if !running {
-			r.metrics.RemovePlugin(in.Name)
+			r.opts.Metrics.RemovePlugin(in.Name)
 		}
 		return err
 	}
 	if running {
 		r.setPending(p, v)
 		err := v.waitWarm(ctx)
-		if r.setPending(p, nil); err != nil {
+		r.setPending(p, nil)
+		if err != nil {
 			v.close()
 			return err
 		}
@@ -83,7 +84,8 @@ func (r *Runner) install(p *plugin, v *version) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name, c := range v.controllers {
-		c.metrics = r.metrics.Controller(p.name, name)
+		c.metrics = r.opts.Metrics.Controller(p.name, name)
+		c.reader = v.table.Reader(name, c.metrics.LiveReads.Inc)
 	}
 	newest, ok := r.newest[p.name]
 	if !ok {
@@ -100,10 +102,10 @@ func (r *Runner) install(p *plugin, v *version) {
 		return
 	}
 	// Its own metrics may change their types and labels.
-	r.metrics.Custom.Remove(p.name)
+	r.opts.Metrics.Custom.Remove(p.name)
 	for name := range old.controllers {
 		if v.controllers[name] == nil {
-			r.metrics.RemoveController(p.name, name)
+			r.opts.Metrics.RemoveController(p.name, name)
 		}
 	}
 	old.restrict(newest)
@@ -155,5 +157,5 @@ func (r *Runner) Remove(name string) {
 	<-p.drained
 	p.retiring.Wait()
 	p.current.close()
-	r.metrics.RemovePlugin(name)
+	r.opts.Metrics.RemovePlugin(name)
 }

@@ -9,114 +9,124 @@ import (
 	"time"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/cache/store"
+	"github.com/davit-run/davit/host/internal/call/message"
+	"github.com/davit-run/davit/host/internal/call/session"
 	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 	"github.com/davit-run/davit/host/internal/reconcile/queue"
-	"github.com/davit-run/davit/host/internal/reconcile/watch"
 )
 
-const (
-	maxFaultText   = 16 << 10
-	maxMessageText = 1 << 10
-)
-
-// pass is one reconcile.
-type pass struct {
-	run        *run
+// reconcile is one run of a key. It is the session.Key of its session.
+type reconcile struct {
+	*run
+	work       *queue.Work
 	version    *version
 	controller *controller
-	reader     watch.Reader
-	subject    watch.Subject
-
-	// mu serialises calls, which only a natively linked plugin can make at once.
-	mu sync.Mutex
-	// seen holds the versions of objects that the guest has read.
-	seen map[sighted]sighting
+	session    session.Session
 	// unrecorded holds the kinds that were read while no readers watch could take note.
 	unrecorded map[string]bool
-	writes     []status.Write
-	hold       time.Duration
-	// replaced says that the reconcile deleted its own object, and so is free to make another.
-	replaced bool
+
+	end    abi.EndReason
+	result abi.Result
+	// waiting says that the guest was not called, because the host cannot tell what became of the object.
+	// faulted says that it did not come back with a result.
+	waiting, faulted bool
 }
 
-// work runs a key once.
-func (r *run) work(w *queue.Work) {
+// reconcile runs a key once.
+func (r *run) reconcile(w *queue.Work) {
 	r.mu.Lock()
-	v := r.version
+	v := r.current
 	v.reconciles.Add(1)
 	r.mu.Unlock()
 	defer v.reconciles.Done()
 
-	p := &pass{run: r, version: v, controller: v.controllers[w.Controller], reader: watch.Reader{Table: v.table, ID: w.ID, Pass: r.passes.Add(1)}}
-	if p.controller == nil || r.queue.Dropped(w) {
+	c := &reconcile{run: r, work: w, version: v, controller: v.controllers[w.Controller]}
+	if c.controller == nil || r.queue.Dropped(w) {
 		r.queue.Done(w, queue.Result{Outcome: abi.OutcomeTerminal})
 		return
 	}
+	c.session = session.Session{Version: &v.calls, Reader: c.controller.reader, Attrs: c.attrs}
 	started := time.Now()
-	result, faulted := p.reconcile(w)
+	c.invoke()
 	took := time.Since(started)
+	r.term.noteUnknown(c.session.Unknown)
 
 	r.mu.Lock()
 	switch {
 	case r.queue.Dropped(w):
-		r.keep(w.ID, 0)
-	case succeeded(result.Outcome):
-		r.keep(w.ID, p.reader.Pass)
+		r.current.table.Keep(w.ID, 0)
+	case succeeded(c.result.Outcome):
+		r.current.table.Keep(w.ID, w.Number)
 	}
 	r.mu.Unlock()
-	// The key is still running, so whoever sees the queue empty also sees the record.
-	r.queue.Done(w, queue.Result{Outcome: result.Outcome, After: millis(result.AfterMillis), Hold: p.hold, Then: func(next time.Time) {
-		cause, _, _ := strings.Cut(result.Message, "\n")
-		r.plugin.record.add(status.Reconcile{
-			Plugin: r.plugin.name, Controller: w.Controller, Key: w.Key, Term: r.term.Number(), Started: started, Seconds: took.Seconds(),
-			Causes: w.Causes, End: p.subject.End, Writes: p.writes, Outcome: result.Outcome, Message: v.redactor.Clean(cause, maxMessageText), Next: next,
-		}, faulted)
-		label := string(result.Outcome)
-		if faulted {
-			label = telemetry.ResultFault
-		}
-		p.controller.metrics.Reconciled(label, took)
-	}})
-	if rest := r.plugin.record.rest(); faulted && rest > 0 {
+	r.queue.Done(w, queue.Result{
+		Outcome: c.result.Outcome, After: millis(c.result.AfterMillis), Waiting: c.waiting, Pause: c.session.Pause,
+		// The key is still running then, so whoever sees the queue empty also sees the record.
+		Then: func(next time.Time) { c.record(started, took, next) },
+	})
+	if rest := r.plugin.record.rest(); c.faulted && rest > 0 {
 		r.queue.Pause(rest)
 	}
-	p.report(result, faulted)
+	c.log()
 }
 
 func succeeded(o abi.Outcome) bool { return o == abi.OutcomeDone || o == abi.OutcomeRequeue }
 
 var requestBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// reconcile calls the guest. faulted says that it did not come back with a result.
-func (p *pass) reconcile(w *queue.Work) (result abi.Result, faulted bool) {
-	ctx := p.run.guests
+// invoke finds the key's object and calls the guest.
+func (c *reconcile) invoke() {
+	w, fields := c.work, c.controller.fields
+	s, err := c.version.table.Subject(c.guests, c.controller.reader, w, fields.NeedBody(), c.version.calls.Timeout)
+	if err != nil {
+		c.result, c.waiting = abi.Result{Outcome: abi.OutcomeRetry, Message: "waiting to read the key's object: " + err.Error()}, true
+		return
+	}
+	c.end = s.End
+	c.session.Reconcile = &session.Reconcile{
+		Key: c, Author: store.Author{Plugin: c.plugin.name, Controller: w.Controller, Key: w.Key},
+		Object: s.Object, Last: s.Last, Fields: fields, OnSavedApply: c.controller.metrics.Applies.Inc,
+	}
 	buffer := requestBuffers.Get().(*[]byte)
 	defer requestBuffers.Put(buffer)
-	var err error
-	if p.subject, err = p.reader.Subject(ctx, w.End, p.controller.fields.NeedBody(), p.version.spec.Limits.CallTimeout()); err != nil {
-		return abi.Result{Outcome: abi.OutcomeRetry, Message: "reading the key's object: " + err.Error()}, false
+	head := abi.Request{Controller: w.Controller, Key: w.Key, Causes: w.Causes}
+	*buffer = message.AppendRequest((*buffer)[:0], head, abi.End{Reason: s.End, Stale: s.Stale}, s.Last, s.Object, fields)
+	if len(*buffer) > abi.MaxHostMessage {
+		c.result = abi.Result{Outcome: abi.OutcomeTerminal, Message: fmt.Sprintf("the object is larger than %d MiB; give the controller fields", abi.MaxHostMessage>>20)}
+		return
 	}
-	if *buffer = appendRequest((*buffer)[:0], w, p.subject, p.controller.fields); len(*buffer) > abi.MaxHostMessage {
-		return abi.Result{Outcome: abi.OutcomeTerminal, Message: fmt.Sprintf("the object is larger than %d MiB; give the controller fields", abi.MaxHostMessage>>20)}, false
-	}
-	output, err := p.version.guest.Invoke(ctx, abi.ExportReconcile, *buffer, p.call)
+	output, err := c.version.guest.Invoke(c.guests, abi.ExportReconcile, *buffer, c.session.Call)
 	if err == nil {
-		result, err = decodeResult(output)
+		c.result, err = message.DecodeResult(output)
 	}
 	if err != nil {
-		return abi.Result{Outcome: abi.OutcomeRetry, Message: err.Error()}, ctx.Err() == nil
+		c.result, c.faulted = abi.Result{Outcome: abi.OutcomeRetry, Message: err.Error()}, c.guests.Err() == nil
 	}
-	return result, false
 }
 
-func (p *pass) attrs() []slog.Attr {
-	return []slog.Attr{slog.String("controller", p.reader.ID.Controller), slog.String("key", p.reader.ID.Key.String()), slog.Uint64("term", p.run.term.Number())}
+// record adds the reconcile to the plugin's history and metrics.
+func (c *reconcile) record(started time.Time, took time.Duration, next time.Time) {
+	cause, _, _ := strings.Cut(c.result.Message, "\n")
+	c.plugin.record.add(status.Reconcile{
+		Plugin: c.plugin.name, Controller: c.work.Controller, Key: c.work.Key, Term: c.term.Number(), Started: started, Seconds: took.Seconds(),
+		Causes: c.work.Causes, End: c.end, Writes: c.session.Writes, Outcome: c.result.Outcome, Message: c.session.Redactor.Clean(cause, session.MaxText), Next: next,
+	}, c.faulted)
+	label := string(c.result.Outcome)
+	if c.faulted {
+		label = telemetry.ResultFault
+	}
+	c.controller.metrics.Reconciled(label, took)
 }
 
-// report logs a reconcile, within the plugin's own rate.
-func (p *pass) report(result abi.Result, faulted bool) {
-	ctx, log := context.Background(), p.run.plugin.log
+func (c *reconcile) attrs() []slog.Attr {
+	return []slog.Attr{slog.String("controller", c.work.Controller), slog.String("key", c.work.Key.String()), slog.Uint64("term", c.term.Number())}
+}
+
+// log writes a line about the reconcile, within the plugin's own rate.
+func (c *reconcile) log() {
+	ctx, log, result := context.Background(), c.plugin.log, c.result
 	if succeeded(result.Outcome) && !log.Enabled(ctx, slog.LevelDebug) {
 		return
 	}
@@ -125,10 +135,12 @@ func (p *pass) report(result abi.Result, faulted bool) {
 	case succeeded(result.Outcome):
 		line.Level, line.Message = "debug", "reconciled"
 		delete(line.Attrs, "error")
-	case p.run.guests.Err() != nil:
+	case c.guests.Err() != nil:
 		line.Level, line.Message = "info", "reconcile interrupted"
-	case faulted:
+	case c.waiting:
+		line.Level, line.Message = "info", "key is waiting"
+	case c.faulted:
 		line.Attrs["error"], line.Attrs["stack"], _ = strings.Cut(result.Message, "\n")
 	}
-	_ = log.Write(ctx, p.version.redactor, &line, p.attrs()...) // the log counts what it drops
+	_ = log.Write(ctx, c.session.Redactor, &line, c.attrs()...) // the log counts what it drops
 }

@@ -58,7 +58,8 @@ func (r *record) add(entry status.Reconcile, faulted bool) {
 		r.failures, r.lastError = r.failures+1, c.LastError
 	}
 	r.controllers[entry.Controller] = c
-	if r.faults++; !faulted {
+	r.faults++
+	if !faulted {
 		r.faults = 0
 	}
 }

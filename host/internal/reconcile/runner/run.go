@@ -10,11 +10,14 @@ import (
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/reconcile/queue"
-	"github.com/davit-run/davit/host/internal/reconcile/watch"
 )
 
-// requestGrace is how long a write that is under way may take to be answered once its reconcile was interrupted.
-const requestGrace = 10 * time.Second
+const (
+	// requestGrace is how long a write that is under way may take to be answered once its reconcile was interrupted.
+	requestGrace = 10 * time.Second
+	// reviewPause spaces reviews out, so that a burst of registrations shares one replay.
+	reviewPause = 10 * time.Millisecond
+)
 
 var (
 	errShutdown = errors.New("the host is shutting down")
@@ -33,34 +36,28 @@ type run struct {
 	// review wakes the goroutine that follows the watches, and reviews counts what it has been asked and not done.
 	review  chan struct{}
 	reviews atomic.Int64
-	passes  atomic.Uint64
 
+	// mu keeps the version from being swapped.
 	mu      sync.Mutex
-	version *version
-	// tracked holds every watch of the version's Table, and held those that each key registered, by name.
-	tracked map[*watch.Watch]*tracking
-	held    map[queue.ID]map[string]*hold
-	holds   int
+	current *version
 	resyncs map[string]time.Time
 }
 
 // startRun is called with Runner.mu held.
 func startRun(p *plugin, t *term) *run {
-	r := &run{
-		plugin: p, term: t, queue: queue.New(), held: map[queue.ID]map[string]*hold{},
-		stopping: make(chan struct{}), ended: make(chan struct{}), review: make(chan struct{}, 1),
-	}
+	r := &run{plugin: p, term: t, queue: queue.New(), stopping: make(chan struct{}), ended: make(chan struct{}), review: make(chan struct{}, 1)}
 	var abandon context.CancelFunc
 	r.requests, abandon = context.WithCancel(t.Context())
 	r.guests, r.interrupt = context.WithCancelCause(r.requests)
 	r.adopt(p.current)
+	r.current.table.Start(r.queue)
 	r.askReview()
 
 	var workers sync.WaitGroup
 	workers.Go(r.follow)
 	workers.Go(func() {
 		for w, ok := r.queue.Next(); ok; w, ok = r.queue.Next() {
-			workers.Go(func() { r.work(w) })
+			workers.Go(func() { r.reconcile(w) })
 		}
 	})
 	t.runs.Go(func() {
@@ -71,29 +68,15 @@ func startRun(p *plugin, t *term) *run {
 		defer time.AfterFunc(grace, func() { r.interrupt(errShutdown) }).Stop()
 		defer time.AfterFunc(grace+requestGrace, abandon).Stop()
 		workers.Wait()
-		r.clear()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.current.run.Store(nil)
+		r.current.table.Stop()
 	})
 	return r
 }
 
-// clear leaves nothing of the run in its version, whatever state the workers left.
-func (r *run) clear() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.version.run.Store(nil)
-	for _, holds := range r.held {
-		for _, h := range holds {
-			h.watch.Close()
-		}
-	}
-	for _, id := range r.version.table.Readers() {
-		r.version.table.KeepReads(id, 0)
-	}
-	r.held, r.tracked = nil, nil
-}
-
-// fence is asked before every attempt at a write or an http call.
-func (r *run) fence() error {
+func (r *run) Fence() error {
 	if err := r.term.Check(); err != nil {
 		return err
 	}
@@ -103,13 +86,11 @@ func (r *run) fence() error {
 	return nil
 }
 
-// adopt sends a version's events to the queue, and has all its keys replayed.
+func (r *run) Requests() context.Context { return r.requests }
+
 func (r *run) adopt(v *version) {
-	r.version, r.tracked, r.resyncs = v, map[*watch.Watch]*tracking{}, map[string]time.Time{}
+	r.current, r.resyncs = v, map[string]time.Time{}
 	r.queue.Configure(v.names, v.spec.Limits.Workers())
-	for _, w := range v.watches {
-		r.tracked[w] = &tracking{declared: true}
-	}
 	for name, c := range v.controllers {
 		if c.resync > 0 {
 			r.resyncs[name] = time.Now().Add(c.resync)
@@ -118,35 +99,67 @@ func (r *run) adopt(v *version) {
 	v.run.Store(r)
 }
 
-// swap carries the run over to a new version. Each new watch is heard before the old one falls silent, so no
-// event is lost. Running reconciles finish on the old version, and their keys then run again.
+// swap carries the run over to a new version. Running reconciles finish on the old one, and their keys then run again.
 func (r *run) swap(v *version) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old, ended := r.version, r.version.specs
-	known := old.table.Readers()
+	old := r.current
 	r.adopt(v)
-	for _, w := range v.watches {
-		for _, predecessor := range old.watches {
-			w.Succeed(predecessor)
-		}
-	}
-	ended = append(r.inherit(), ended...)
+	v.table.TakeOver(old.table)
 	old.run.Store(nil)
-
-	for id := range r.held {
-		known = append(known, id)
-	}
-	for _, id := range known {
-		r.queue.Add(id, abi.Cause{Type: abi.CauseStart}, nil)
-	}
-	for _, spec := range ended {
-		if !v.table.Has(spec) {
-			r.prune(spec)
-		}
-	}
 	r.queue.WakeAll()
 	r.queue.Pause(0)
-	r.reviewLocked()
+	v.table.Review()
 	r.askReview()
+}
+
+func (r *run) askReview() {
+	r.reviews.Add(1)
+	select {
+	case r.review <- struct{}{}:
+	default:
+	}
+}
+
+// follow acts on the states of the watches, and on resync periods, until the run stops.
+func (r *run) follow() {
+	var resync <-chan time.Time
+	for {
+		select {
+		case <-r.stopping:
+			return
+		case <-r.review:
+		case <-resync:
+		}
+		asked, start := r.reviews.Load(), time.Now()
+		r.mu.Lock()
+		r.current.table.Review()
+		resync = r.resync()
+		r.mu.Unlock()
+		r.reviews.Add(-asked)
+		// A review keeps workers from the lock, so it may have half of the time at most.
+		select {
+		case <-r.stopping:
+		case <-time.After(max(reviewPause, time.Since(start))):
+		}
+	}
+}
+
+// resync replays the controllers whose period has passed, and returns a channel for the next one.
+func (r *run) resync() <-chan time.Time {
+	var next time.Time
+	for name, due := range r.resyncs {
+		if now := time.Now(); !due.After(now) {
+			r.current.table.Resync(name)
+			due = now.Add(r.current.controllers[name].resync)
+			r.resyncs[name] = due
+		}
+		if next.IsZero() || due.Before(next) {
+			next = due
+		}
+	}
+	if next.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(next))
 }

@@ -2,11 +2,8 @@ package runner
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/davit-run/davit/abi"
-	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/leader"
 )
 
@@ -17,14 +14,16 @@ const landing = 15 * time.Second
 type term struct {
 	*leader.Term
 	runs sync.WaitGroup
-	// unknown is when a write last ended without a known outcome.
-	unknown atomic.Pointer[time.Time]
+	// unknown is when a write or an http call last ended without a known outcome.
+	mu      sync.Mutex
+	unknown time.Time
 }
 
-// note takes the result of a write or an http call.
-func (t *term) note(err error) {
-	if kube.Is(err, abi.CodeOutcomeUnknown) {
-		t.unknown.Store(new(time.Now()))
+func (t *term) noteUnknown(at time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if at.After(t.unknown) {
+		t.unknown = at
 	}
 }
 
@@ -33,7 +32,7 @@ func (t *term) note(err error) {
 func (r *Runner) Lead(lt *leader.Term) (settled bool) {
 	t := &term{Term: lt}
 	// The last leader's writes may not have come through the watches yet.
-	r.hub.Refresh()
+	r.opts.Hub.Refresh()
 	r.mu.Lock()
 	r.term = t
 	for _, p := range r.plugins {
@@ -49,6 +48,5 @@ func (r *Runner) Lead(lt *leader.Term) (settled bool) {
 	}
 	r.mu.Unlock()
 	t.runs.Wait()
-	unknown := t.unknown.Load()
-	return unknown == nil || time.Since(*unknown) > landing
+	return time.Since(t.unknown) > landing
 }

@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"strings"
+
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/fieldpath"
 	"github.com/davit-run/davit/host/internal/api/kube"
@@ -43,7 +45,7 @@ func newBudget(maxStores int) budget {
 // count adds a watch, or with -1 takes it out.
 func (b *budget) count(s *Spec, n int) {
 	b.size += n * len(s.id)
-	changes := s.changesID()
+	changes := strings.Join(s.Changes, "\x00")
 	for _, id := range s.storeIDs() {
 		l := b.stores[id]
 		if l == nil {
@@ -53,13 +55,15 @@ func (b *budget) count(s *Spec, n int) {
 		if s.Wake.Mode != abi.WakeKey {
 			l.mappings += n
 		}
-		if l.changes[changes] += n; l.changes[changes] == max(n, 0) {
+		l.changes[changes] += n
+		if l.changes[changes] == max(n, 0) { // the first watch with this list came, or the last went
 			l.paths += n * len(s.changes)
 		}
 		if l.changes[changes] == 0 {
 			delete(l.changes, changes)
 		}
-		if l.watches += n; l.watches == 0 {
+		l.watches += n
+		if l.watches == 0 {
 			delete(b.stores, id)
 		}
 	}
@@ -71,11 +75,9 @@ func (b *budget) count(s *Spec, n int) {
 		if uses[id] == nil {
 			uses[id] = &indexUse{path: path}
 		}
-		if uses[id].users += n; uses[id].users == 0 {
-			delete(uses, id)
-		}
-		if len(uses) == 0 {
-			delete(b.indexes, s.kind())
+		uses[id].users += n
+		if uses[id].users == 0 {
+			removeFrom(b.indexes, s.kind(), id)
 		}
 	}
 }

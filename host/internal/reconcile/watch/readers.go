@@ -34,7 +34,7 @@ type readers struct {
 	mu        sync.Mutex
 	questions map[questionID]*question
 	anchored  map[anchor]map[*question]struct{}
-	// asked holds, for each key and question, the last pass that asked it.
+	// asked holds, for each key and question, the last reconcile that asked it.
 	asked map[abi.Key]map[*question]uint64
 	// paths counts the questions that look up each index.
 	paths map[string]*indexUse
@@ -107,7 +107,7 @@ func anchorsOf(q store.Query) []anchor {
 	return best
 }
 
-func (r *readers) record(key abi.Key, pass uint64, q store.Query) {
+func (r *readers) record(key abi.Key, reconcile uint64, q store.Query) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.asked[key] == nil {
@@ -130,16 +130,13 @@ func (r *readers) record(key abi.Key, pass uint64, q store.Query) {
 		r.questions[id].keys[key] = struct{}{}
 		r.size += id.size()
 	}
-	r.asked[key][r.questions[id]] = pass
+	r.asked[key][r.questions[id]] = reconcile
 }
 
 func (r *readers) file(q *question) {
 	r.questions[q.id] = q
 	for _, a := range q.anchors {
-		if r.anchored[a] == nil {
-			r.anchored[a] = map[*question]struct{}{}
-		}
-		r.anchored[a][q] = struct{}{}
+		addTo(r.anchored, a, q)
 	}
 	if q.Index != nil {
 		if r.paths[q.id.index] == nil {
@@ -149,34 +146,31 @@ func (r *readers) file(q *question) {
 	}
 }
 
-// keep forgets what a key asked in any pass but the given one.
-func (r *readers) keep(key abi.Key, pass uint64) {
+// keep forgets what a key asked in any reconcile but the given one.
+func (r *readers) keep(key abi.Key, reconcile uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for q, asked := range r.asked[key] {
-		if asked == pass {
+		if asked == reconcile {
 			continue
 		}
-		delete(r.asked[key], q)
+		removeFrom(r.asked, key, q)
 		r.size -= q.id.size()
-		if delete(q.keys, key); len(q.keys) == 0 {
+		delete(q.keys, key)
+		if len(q.keys) == 0 {
 			r.unfile(q)
 		}
-	}
-	if len(r.asked[key]) == 0 {
-		delete(r.asked, key)
 	}
 }
 
 func (r *readers) unfile(q *question) {
 	delete(r.questions, q.id)
 	for _, a := range q.anchors {
-		if delete(r.anchored[a], q); len(r.anchored[a]) == 0 {
-			delete(r.anchored, a)
-		}
+		removeFrom(r.anchored, a, q)
 	}
 	if use := r.paths[q.id.index]; use != nil {
-		if use.users--; use.users == 0 {
+		use.users--
+		if use.users == 0 {
 			delete(r.paths, q.id.index)
 		}
 	}

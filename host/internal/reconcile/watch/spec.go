@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -15,6 +14,8 @@ import (
 	"github.com/davit-run/davit/host/internal/api/fieldpath"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/call/policy"
+	"github.com/davit-run/davit/host/internal/reconcile/queue"
 )
 
 // Limits on one watch.
@@ -72,19 +73,11 @@ func NewSpec(w abi.Watch) (*Spec, error) {
 	anonymous := s.Watch
 	anonymous.Name = ""
 	id, _ := json.Marshal(anonymous)
-	if s.id = string(id); len(id) > maxSpecSize {
+	s.id = string(id)
+	if len(id) > maxSpecSize {
 		return nil, kube.Errorf(abi.CodeTooLarge, "watch %.80q is larger than %d KiB", w.Name, maxSpecSize>>10)
 	}
 	return s, nil
-}
-
-// Same reports whether two specs differ at most in name.
-func (s *Spec) Same(other *Spec) bool { return s.id == other.id }
-
-// Index returns the path of the watch's index of that name on that kind, if it has one.
-func (s *Spec) Index(kind object.Type, name string) (fieldpath.Path, bool) {
-	path, ok := s.indexes[name]
-	return path, ok && s.kind() == kind
 }
 
 func (s *Spec) kind() object.Type { return object.Type{APIVersion: s.APIVersion, Kind: s.Kind} }
@@ -182,13 +175,33 @@ func (s *Spec) filters() []object.Filter {
 	return all
 }
 
-// storeIDs returns a name for each store that the watch needs, which is the same for every watch that shares it.
-func (s *Spec) storeIDs() []string {
-	var ids []string
+func (s *Spec) scopes(as kube.Account, res *kube.Resource) (all []kube.Scope) {
 	for _, f := range s.filters() {
-		ids = append(ids, fmt.Sprintf("%s %s %q %q %q %t", s.APIVersion, s.Kind, f.Namespace, f.LabelSelector(), f.FieldSelector(), s.MetadataOnly))
+		all = append(all, kube.Scope{As: as, Resource: res, Filter: f, MetadataOnly: s.MetadataOnly})
+	}
+	return all
+}
+
+// storeIDs names each store that the watch needs, before its resource is known.
+func (s *Spec) storeIDs() (ids []string) {
+	for _, scope := range s.scopes("", &kube.Resource{Type: new(s.kind())}) {
+		ids = append(ids, scope.ID())
 	}
 	return ids
+}
+
+// Check refuses a watch that does not fit its resource, or that a policy does not allow.
+func (s *Spec) Check(p *policy.Policy, res *kube.Resource) error {
+	if !res.Namespaced && len(s.Namespaces) > 0 {
+		return kube.Errorf(abi.CodeInvalid, "watch %.80q: %s is cluster-scoped, so leave out namespaces", s.Name, s.Kind)
+	}
+	for _, f := range s.filters() {
+		name := object.Name{Namespace: f.Namespace, Name: f.Name}
+		if err := cmp.Or(p.Allow(policy.To("list", res, name, "")), p.Allow(policy.To("watch", res, name, ""))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Spec) holds(n object.Name) bool {
@@ -196,15 +209,34 @@ func (s *Spec) holds(n object.Name) bool {
 	return s.filter.Holds(n) && (listed || len(s.Namespaces) == 0)
 }
 
-func (s *Spec) changesID() string { return strings.Join(s.Changes, "\x00") }
+// wakeKind is the kind of the keys, if their namespace depends on its scope.
+func (s *Spec) wakeKind() object.Type {
+	return object.Type{APIVersion: s.Wake.APIVersion, Kind: s.Wake.Kind}
+}
 
-// target returns the kind of the keys that the watch wakes, if it is known beforehand.
-func (s *Spec) target() object.Type {
+func (s *Spec) readersID() readersID {
+	return readersID{s.Controller, kube.GroupOf(s.APIVersion), s.Kind}
+}
+
+// reach returns the one key that the watch wakes, or a key that has only the kind of those that it wakes.
+func (s *Spec) reach() queue.ID {
+	key := abi.Key{APIVersion: s.Wake.APIVersion, Kind: s.Wake.Kind}
 	switch s.Wake.Mode {
 	case abi.WakeSelf:
-		return s.kind()
+		key = abi.Key{APIVersion: s.APIVersion, Kind: s.Kind}
 	case abi.WakeKey:
-		return object.Type{APIVersion: s.Wake.Key.APIVersion, Kind: s.Wake.Key.Kind}
+		key = *s.Wake.Key
 	}
-	return object.Type{APIVersion: s.Wake.APIVersion, Kind: s.Wake.Kind}
+	return queue.ID{Controller: s.Controller, Key: key}
+}
+
+// reaches reports whether the watch could wake a key of its controller without help from a read.
+func (s *Spec) reaches(key abi.Key) bool {
+	switch s.Wake.Mode {
+	case abi.WakeReaders, abi.WakeNone:
+		return false
+	case abi.WakeKey:
+		return key == *s.Wake.Key
+	}
+	return s.reach().Key == abi.Key{APIVersion: key.APIVersion, Kind: key.Kind} && (s.Wake.Mode != abi.WakeSelf || s.holds(object.NameOf(key)))
 }

@@ -1,7 +1,9 @@
+// Package watch owns the watches of a plugin: it opens and ends them, turns their changes into woken keys,
+// and works out what a key's request says about its object.
 package watch
 
 import (
-	"maps"
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,171 +12,196 @@ import (
 	"github.com/davit-run/davit/host/internal/api/fieldpath"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/cache/store"
 	"github.com/davit-run/davit/host/internal/call/policy"
 	"github.com/davit-run/davit/host/internal/reconcile/queue"
 )
 
-// Sink hears from a Table. Its methods may not block, nor call this package.
-type Sink interface {
-	// Listening reports whether Wake would do anything.
-	Listening() bool
-	Wake(id queue.ID, cause abi.Cause, end *queue.End)
-	// Skipped says that an echo was kept from its author.
-	Skipped(controller string)
-	// ReadLive says that the API server was asked because no store could answer.
-	ReadLive(controller string)
-	// Changed says that the state of some watch may have changed.
-	Changed()
-}
-
-// Rights is what a plugin may do, and as whom.
-type Rights struct {
-	Policy *policy.Policy
-	As     kube.Account
+// Options configures a Table. Its functions may not block, nor call the Table.
+type Options struct {
+	Hub         *feed.Hub
+	Client      *kube.Client
+	Plugin      string
+	Controllers []string
+	Policy      *policy.Policy
+	MaxStores   int
+	// Declared are the watches of davit_init.
+	Declared []*Spec
+	// OnChange says that the state of a watch may have changed, so that Review has work to do.
+	OnChange func()
+	// OnEcho says that an echo was kept from its author.
+	OnEcho func(controller string)
 }
 
 // Table holds the watches of one version of a plugin. It is safe for concurrent use.
 type Table struct {
-	hub    *Hub
-	plugin string
-	sink   Sink
-	rights atomic.Pointer[Rights]
+	opts    Options
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	policy  atomic.Pointer[policy.Policy]
+	// queue is where woken keys go. It is nil on a standby, and before and after the version is current.
+	queue atomic.Pointer[queue.Queue]
 
 	mu sync.RWMutex
 	// watches are kept by Spec.id, so that any number of equal watches cost an event what one does.
-	watches map[string]*Watch
+	watches map[string]*watch
 	budget  budget
 	// reaching holds the watches that wake keys of a kind, or one fixed key.
-	reaching map[queue.ID]map[*Watch]struct{}
+	reaching map[queue.ID]map[*watch]struct{}
 	readers  map[readersID]*readers
+	// registered holds each key's registrations by name, and registrations counts them all.
+	registered    map[queue.ID]map[string]*registration
+	registrations int
 }
 
 type readersID struct{ controller, group, kind string }
 
-// NewTable returns a table with no watches.
-func (h *Hub) NewTable(plugin string, rights Rights, maxStores int, sink Sink) *Table {
+// NewTable opens the declared watches, without waiting for them. They wake nobody until Start.
+func NewTable(o Options) (*Table, error) {
 	t := &Table{
-		hub: h, plugin: plugin, sink: sink, budget: newBudget(maxStores),
-		watches: map[string]*Watch{}, reaching: map[queue.ID]map[*Watch]struct{}{},
-		readers: map[readersID]*readers{},
+		opts: o, budget: newBudget(o.MaxStores), watches: map[string]*watch{}, reaching: map[queue.ID]map[*watch]struct{}{},
+		readers: map[readersID]*readers{}, registered: map[queue.ID]map[string]*registration{},
 	}
-	t.rights.Store(&rights)
-	return t
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.policy.Store(o.Policy)
+	t.running.Go(t.followDiscovery)
+	if err := t.declare(); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
 }
 
-// Rights returns the rights in force.
-func (t *Table) Rights() Rights { return *t.rights.Load() }
-
-// SetRights stops the watches that the new rights do not allow, and starts those that they do.
-func (t *Table) SetRights(rights Rights) {
+func (t *Table) declare() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.rights.Store(&rights)
+	for _, spec := range t.opts.Declared {
+		w, err := t.open(spec, nil)
+		if err != nil {
+			return err
+		}
+		w.declared = true
+	}
+	return nil
+}
+
+// Close ends every watch.
+func (t *Table) Close() {
+	t.cancel()
+	t.running.Wait()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, w := range t.watches {
-		w.mu.Lock()
-		w.authorise()
-		w.mu.Unlock()
+		t.end(w)
 	}
-	t.sink.Changed()
 }
 
-// Open returns the watch of a spec, which lasts until Close has been called as often. It does no I/O.
-// instead is a watch that the caller will close at once, or nil; it does not count against the limits.
-func (t *Table) Open(spec *Spec, instead *Watch) (*Watch, error) {
+// Changed passes on a store's word that its state may have changed.
+func (t *Table) Changed() { t.opts.OnChange() }
+
+// Reader returns what a controller reads through.
+func (t *Table) Reader(controller string, onLive func()) feed.Reader {
+	account := func() kube.Account { return t.Policy().Account() }
+	return feed.Reader{Hub: t.opts.Hub, User: feed.User{Owner: t, Controller: controller}, As: account, OnLive: onLive}
+}
+
+// Policy returns the policy in force.
+func (t *Table) Policy() *policy.Policy { return t.policy.Load() }
+
+// SetPolicy stops the watches that a new policy does not allow, and starts those that it does.
+func (t *Table) SetPolicy(p *policy.Policy) {
+	t.policy.Store(p)
+	t.rebind()
+}
+
+// followDiscovery moves watches when a CRD comes back with another plural or scope.
+func (t *Table) followDiscovery() {
+	for {
+		changed := t.opts.Client.DiscoveryChanged()
+		t.rebind()
+		select {
+		case <-changed:
+		case <-t.ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *Table) rebind() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	w := t.watches[spec.id]
-	if w == nil {
-		var leaving *Spec
-		if instead != nil && instead.holders == 1 {
-			leaving = instead.Spec
+	for _, w := range t.watches {
+		if res, target, ok := w.known(); ok {
+			w.bind(res, target)
+		} else if w.resource != nil {
+			w.bind(w.resource, w.target)
 		}
-		if err := t.budget.admit(spec, leaving); err != nil {
-			return nil, err
-		}
-		w = &Watch{Spec: spec, table: t}
-		t.watches[spec.id] = w
-		t.count(w, 1)
-		w.find()
 	}
-	w.holders++
+	t.Changed()
+}
+
+// open returns the watch of a spec, new if need be. leaving, if set, is about to end, and does not count against the limits.
+func (t *Table) open(spec, leaving *Spec) (*watch, error) {
+	if !slices.Contains(t.opts.Controllers, spec.Controller) {
+		return nil, kube.Errorf(abi.CodeInvalid, "watch %.80q: the plugin's new version lacks its controller", spec.Name)
+	}
+	if w := t.watches[spec.id]; w != nil {
+		return w, nil
+	}
+	if err := t.budget.admit(spec, leaving); err != nil {
+		return nil, err
+	}
+	w := &watch{route: route{table: t, spec: spec}, registrations: map[*registration]struct{}{}}
+	t.watches[spec.id] = w
+	t.budget.count(spec, 1)
+	addTo(t.reaching, spec.reach(), w)
+	if spec.Wake.Mode == abi.WakeReaders {
+		if t.readers[spec.readersID()] == nil {
+			t.readers[spec.readersID()] = newReaders()
+		}
+		w.readers = t.readers[spec.readersID()]
+		w.readers.watches++
+	}
+	w.find()
 	return w, nil
 }
 
-// reach is where a watch is filed in Table.reaching.
-func (s *Spec) reach() queue.ID {
-	if s.Wake.Mode == abi.WakeKey {
-		return queue.ID{Controller: s.Controller, Key: *s.Wake.Key}
+// end undoes open.
+func (t *Table) end(w *watch) {
+	w.stopFinding()
+	if w.subscription != nil {
+		w.subscription.Close()
 	}
-	return queue.ID{Controller: s.Controller, Key: abi.Key{APIVersion: s.target().APIVersion, Kind: s.target().Kind}}
-}
-
-// count adds a watch to the table's tallies, or with -1 takes it out.
-func (t *Table) count(w *Watch, n int) {
-	t.budget.count(w.Spec, n)
-	if w.Wake.Mode == abi.WakeReaders {
-		id := readersID{w.Controller, kube.GroupOf(w.APIVersion), w.Kind}
-		if t.readers[id] == nil {
-			t.readers[id] = newReaders()
-		}
-		w.readers = t.readers[id]
-		if w.readers.watches += n; w.readers.watches == 0 {
-			delete(t.readers, id)
+	if w.readers != nil {
+		w.readers.watches--
+		if w.readers.watches == 0 {
+			delete(t.readers, w.spec.readersID())
 		}
 	}
-	at := w.reach()
-	if t.reaching[at] == nil {
-		t.reaching[at] = map[*Watch]struct{}{}
+	removeFrom(t.reaching, w.spec.reach(), w)
+	t.budget.count(w.spec, -1)
+	delete(t.watches, w.spec.id)
+}
+
+func addTo[K, V comparable](sets map[K]map[V]struct{}, key K, member V) {
+	if sets[key] == nil {
+		sets[key] = map[V]struct{}{}
 	}
-	if t.reaching[at][w] = struct{}{}; n < 0 {
-		if delete(t.reaching[at], w); len(t.reaching[at]) == 0 {
-			delete(t.reaching, at)
-		}
+	sets[key][member] = struct{}{}
+}
+
+func removeFrom[K, V comparable, T any](sets map[K]map[V]T, key K, member V) {
+	delete(sets[key], member)
+	if len(sets[key]) == 0 {
+		delete(sets, key)
 	}
 }
 
-// Close undoes one Open, and reports whether that ended the watch. It does not wait.
-func (w *Watch) Close() (ended bool) {
-	t := w.table
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if w.holders--; w.holders > 0 {
-		return false
-	}
-	delete(t.watches, w.id)
-	w.stop()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	t.count(w, -1)
-	w.closed = true
-	w.release()
-	return true
-}
-
-// reachingKind returns the watches that could wake a key. The caller holds t.mu.
-func (t *Table) reachingKind(id queue.ID) map[*Watch]struct{} {
+// reachingKind returns the watches that wake keys of the kind that a key has.
+func (t *Table) reachingKind(id queue.ID) map[*watch]struct{} {
 	return t.reaching[queue.ID{Controller: id.Controller, Key: abi.Key{APIVersion: id.Key.APIVersion, Kind: id.Key.Kind}}]
-}
-
-// Covers reports whether some watch could wake a key. ended says that the key has an end to report.
-func (t *Table) Covers(id queue.ID, ended bool) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	for _, watches := range [...]map[*Watch]struct{}{t.reaching[id], t.reachingKind(id)} {
-		for w := range watches {
-			if w.covers(id.Key, ended) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// Has reports whether the table holds a watch of that spec.
-func (t *Table) Has(spec *Spec) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.watches[spec.id] != nil
 }
 
 // Index returns the path of an index of one of the watches.
@@ -184,26 +211,14 @@ func (t *Table) Index(kind object.Type, name string) (fieldpath.Path, error) {
 	return t.budget.index(kind, name)
 }
 
-// KeepReads forgets what a key read in any pass but one. No pass has the number 0.
-func (t *Table) KeepReads(id queue.ID, pass uint64) {
+// NoteRead records a question before it is asked, so that a readers watch wakes the key when the answer
+// changes. It reports whether there is such a watch.
+func (t *Table) NoteRead(w *queue.Work, res *kube.Resource, q store.Query) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for at, r := range t.readers {
-		if at.controller == id.Controller {
-			r.keep(id.Key, pass)
-		}
+	r := t.readers[readersID{w.Controller, res.Group, res.Kind}]
+	if r != nil {
+		r.record(w.Key, w.Number, q)
 	}
-}
-
-// Readers returns the keys that have reads on record.
-func (t *Table) Readers() []queue.ID {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	ids := map[queue.ID]struct{}{}
-	for at, r := range t.readers {
-		for _, key := range r.all() {
-			ids[queue.ID{Controller: at.controller, Key: key}] = struct{}{}
-		}
-	}
-	return slices.Collect(maps.Keys(ids))
+	return r != nil
 }

@@ -2,218 +2,172 @@ package watch
 
 import (
 	"context"
-	"slices"
-	"sync"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/backoff"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
-	"github.com/davit-run/davit/host/internal/call/policy"
+	"github.com/davit-run/davit/host/internal/cache/feed"
 	"github.com/davit-run/davit/host/internal/reconcile/queue"
 )
 
-// Watch is one distinct watch of a Table. It is safe for concurrent use.
-type Watch struct {
-	*Spec
-	table   *Table
-	readers *readers
-	holders int // guarded by the Table's lock
-	stop    context.CancelFunc
+// watch is one distinct Spec in a Table, whose lock guards it. It lasts while it is declared or registered.
+// It is bound, and so has stores, while its kinds are known and the policy allows it.
+type watch struct {
+	route
+	declared      bool
+	registrations map[*registration]struct{}
+	stopFinding   context.CancelFunc
 
-	mu sync.Mutex
-	// resource is the watched kind and target that of the keys. Both are set once they have been found.
-	resource, target *kube.Resource
-	bound            *binding
-	// legacy holds the objects of stores that the watch replaces, until its own have listed.
-	legacy []*object.Object
-	// problem is why the watch is not bound, if that is known.
+	// resource is nil until the watch's kinds have been found, and subscription while it is not bound.
+	resource     *kube.Resource
+	subscription *feed.Subscription
+	as           kube.Account
+	// problem is why it is not bound, if that is known.
 	problem *abi.Error
-	epoch   int
-	closed  bool
+	// everBound says that it has been bound, or that a watch which it replaces had.
+	everBound bool
+
+	// replayed says that the keys of its objects have been queued, and current that it was current at the last review.
+	replayed, current bool
+	// previous holds the objects of stores that it replaces, until its own can tell which of them have ended.
+	previous []*object.Object
 }
 
-// wakeKind is the kind of the keys, if their namespace depends on its scope.
-func (s *Spec) wakeKind() object.Type {
-	return object.Type{APIVersion: s.Wake.APIVersion, Kind: s.Wake.Kind}
+// known returns the resources of the watched kind and of the keys, if that takes no request.
+func (w *watch) known() (res, target *kube.Resource, ok bool) {
+	client := w.table.opts.Client
+	res, target = client.Known(w.spec.kind()), client.Known(w.spec.wakeKind())
+	return res, target, res != nil && (target != nil || w.spec.Wake.Kind == "")
 }
 
 // find binds the watch if its kinds are known, and otherwise looks for them until they are served.
-func (w *Watch) find() {
-	client := w.table.hub.Client
-	ctx, stop := context.WithCancel(w.table.hub.ctx)
-	w.stop = stop
-	if res, target := client.Known(w.kind()), client.Known(w.wakeKind()); res != nil && (target != nil || w.Wake.Kind == "") {
-		w.found(res, target, nil)
+func (w *watch) find() {
+	t := w.table
+	ctx, stop := context.WithCancel(t.ctx)
+	w.stopFinding = stop
+	if res, target, ok := w.known(); ok {
+		w.bind(res, target)
 		return
 	}
-	w.table.hub.running.Go(func() {
-		for backoff := (retry{}); ; {
-			var target *kube.Resource
-			res, err := client.Resolve(ctx, w.kind(), "")
-			if err == nil && w.Wake.Kind != "" {
-				target, err = client.Resolve(ctx, w.wakeKind(), "")
-			}
-			w.found(res, target, err)
-			if err == nil || !backoff.wait(ctx) {
-				return
-			}
+	t.running.Go(func() {
+		for failures := 1; !w.resolve(ctx) && backoff.Sleep(ctx, feed.Retry.After(failures)); failures++ {
 		}
 	})
 }
 
-func (w *Watch) found(res, target *kube.Resource, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err != nil {
+func (w *watch) resolve(ctx context.Context) (found bool) {
+	t := w.table
+	var target *kube.Resource
+	res, err := t.opts.Client.Resolve(ctx, w.spec.kind(), "")
+	if err == nil && w.spec.Wake.Kind != "" {
+		target, err = t.opts.Client.Resolve(ctx, w.spec.wakeKind(), "")
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	defer t.Changed()
+	switch {
+	case ctx.Err() != nil || w.resource != nil:
+		return true
+	case err != nil:
 		w.problem = kube.AsError(err)
-	} else {
-		w.resource, w.target = res, target
-		w.authorise()
+		return false
 	}
-	w.table.sink.Changed()
+	w.bind(res, target)
+	return true
 }
 
-// authorise attaches or detaches the stores, as the Table's rights now say. The caller holds w.mu.
-func (w *Watch) authorise() {
-	if w.resource == nil || w.closed {
-		return
-	}
-	rights := w.table.rights.Load()
-	if err := w.Check(rights.Policy, w.resource); err != nil {
+// bind gives the watch the stores that its resources and the Table's policy call for now.
+func (w *watch) bind(res, target *kube.Resource) {
+	p := w.table.Policy()
+	same := w.subscription != nil && w.as == p.Account() && res.Same(w.resource) && target.Same(w.target)
+	w.resource, w.target, w.as, w.problem = res, target, p.Account(), nil
+	if err := w.spec.Check(p, res); err != nil {
 		w.problem = kube.AsError(err)
-		w.release()
+	} else if same {
 		return
 	}
-	if w.problem = nil; w.bound != nil && w.bound.as == rights.As && w.bound.resource == w.resource {
+	if old := w.subscription; old != nil {
+		defer old.Close() // last, so that a store which both use lives on
+		w.subscription = nil
+		w.remember(old.Objects(nil))
+	}
+	if w.problem != nil {
 		return
 	}
-	if old := w.bound; old != nil {
-		w.legacy = append(w.legacy, old.objects(nil)...)
-		old.detach()
+	subscriber := feed.Subscriber{
+		User: feed.User{Owner: w.table, Controller: w.spec.Controller}, Name: w.table.opts.Plugin + "/" + w.spec.Controller + "/" + w.spec.Name,
+		Indexes: w.spec.indexes, Changes: w.spec.changes, Self: w.spec.Wake.Mode == abi.WakeSelf,
 	}
-	w.bound = &binding{table: w.table, spec: w.Spec, as: rights.As, resource: w.resource, target: w.target, readers: w.readers}
-	w.bound.attach()
-	w.epoch++
+	if w.spec.Wake.Mode != abi.WakeNone {
+		subscriber.Deliver = w.route.deliver
+	}
+	w.subscription = w.table.opts.Hub.Subscribe(w.spec.scopes(w.as, res), subscriber)
+	w.everBound, w.replayed = true, false
 }
 
-func (w *Watch) release() {
-	w.bound.detach()
-	w.bound, w.legacy = nil, nil
+func (w *watch) remember(objects []*object.Object) {
+	if w.spec.Wake.Mode != abi.WakeNone {
+		w.previous = append(w.previous, objects...)
+	}
 }
 
-// Succeed takes over from a watch that is about to fall silent. If that one has other stores, it may not have
-// heard of a deletion that is already behind this one's, so Replay will report what they held and these lack.
-// When it returns, each event that the old watch is still to hear is one that this one hears or makes up for.
-func (w *Watch) Succeed(old *Watch) {
-	if old == w || old.Controller != w.Controller || old.kind() != w.kind() {
+// replace takes over from a watch that is about to fall silent. Without it, a deletion could be lost:
+//
+//  1. An object is deleted. The old watch's store lags, and has not heard of that.
+//  2. This watch lists, and never sees the object.
+//  3. The old watch ends before its event arrives.
+//
+// So this watch remembers the objects of the stores that it does not share, and reports those that it lacks.
+func (w *watch) replace(old *watch) {
+	if old == w || old.spec.Controller != w.spec.Controller || old.spec.kind() != w.spec.kind() {
 		return
 	}
-	old.mu.Lock()
-	objects, from := slices.Clone(old.legacy), old.bound
-	old.mu.Unlock()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if from != nil {
-		objects = append(objects, from.objects(w.bound)...)
-	}
-	if w.Wake.Mode != abi.WakeNone {
-		w.legacy = append(w.legacy, objects...)
+	w.everBound = w.everBound || old.everBound
+	w.remember(old.previous)
+	if old.subscription != nil {
+		w.remember(old.subscription.Objects(w.subscription))
 	}
 }
 
-// follow moves the watch to a kind's new resource, after its CRD came back with another plural or scope.
-// The caller holds w.mu.
-func (w *Watch) follow() {
-	if now := w.table.hub.Client.Known(w.kind()); now != nil && w.resource != nil && !now.Same(w.resource) {
-		w.resource = now
-		w.authorise()
-	}
-}
-
-// Check refuses a watch that does not fit its resource, or that a policy does not allow.
-func (s *Spec) Check(p *policy.Policy, res *kube.Resource) error {
-	if !res.Namespaced && len(s.Namespaces) > 0 {
-		return kube.Errorf(abi.CodeInvalid, "watch %.80q: %s is cluster-scoped, so leave out namespaces", s.Name, s.Kind)
-	}
-	for _, f := range s.filters() {
-		for _, verb := range [...]string{"list", "watch"} {
-			if err := p.Allow(policy.Access{Verb: verb, Group: res.Group, Resource: res.Plural, Namespace: f.Namespace, Name: f.Name}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// Progress is how far a watch has come.
-type Progress struct {
-	abi.WatchState
-	// Current says that it is synced, and that its stores have answered Hub.Refresh.
-	Current bool
-	// Epoch rises each time the watch joins its stores, and so has objects to replay.
-	Epoch int
-}
-
-// Progress returns the watch's state.
-func (w *Watch) Progress() Progress {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.follow()
-	p := Progress{Epoch: w.epoch}
+// state also reports whether the watch is synced and its stores have answered Hub.Refresh.
+func (w *watch) state() (state abi.WatchState, current bool) {
 	switch {
 	case w.problem != nil:
-		p.WatchState = abi.WatchState{State: abi.StateWaiting, Reason: w.problem.Code, Message: w.problem.Message}
-	case w.bound == nil:
-		p.State = abi.StateSyncing
+		return abi.WatchState{State: abi.StateWaiting, Reason: w.problem.Code, Message: w.problem.Message}, false
+	case w.subscription == nil:
+		return abi.WatchState{State: abi.StateSyncing}, false
+	}
+	return w.subscription.State()
+}
+
+// replay wakes every key that a bound watch covers.
+func (w *watch) replay(q *queue.Queue, why abi.CauseType) {
+	w.subscription.ReportMissedDeletions(w.previous)
+	var keys []abi.Key
+	switch s := w.spec; {
+	case s.Wake.Mode == abi.WakeNone:
+	case s.Wake.Mode == abi.WakeKey:
+		keys = append(keys, *s.Wake.Key)
+	case s.Wake.Mode == abi.WakeReaders:
+		keys = w.readers.all()
+	case s.Wake.Mode == abi.WakeSelf && s.filter.Name != "" && (len(s.Namespaces) > 0) == w.resource.Namespaced:
+		// A named object is reconciled even if it is absent.
+		for _, f := range s.filters() {
+			keys = append(keys, abi.Key{APIVersion: s.APIVersion, Kind: s.Kind, Namespace: f.Namespace, Name: f.Name})
+		}
 	default:
-		p.WatchState, p.Current = w.bound.state()
+		for _, o := range w.subscription.Objects(nil) {
+			keys = w.appendKeys(keys, o)
+		}
 	}
-	return p
-}
-
-func (w *Watch) binding() *binding {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.bound
-}
-
-// Replay wakes every key that the watch covers. For abi.CauseStart the watch must be Current.
-func (w *Watch) Replay(why abi.CauseType) {
-	w.mu.Lock()
-	b, legacy := w.bound, w.legacy
-	if why == abi.CauseStart {
-		w.legacy = nil
-	}
-	w.mu.Unlock()
-	if b == nil {
-		return
-	}
-	b.mourn(legacy)
-	for _, key := range b.keys() {
-		w.table.sink.Wake(queue.ID{Controller: w.Controller, Key: key}, abi.Cause{Type: why}, nil)
+	for _, key := range keys {
+		q.Add(queue.ID{Controller: w.spec.Controller, Key: key}, abi.Cause{Type: why}, nil)
 	}
 }
 
-// Reaches reports whether the watch could wake a key of its controller without help from a read.
-func (s *Spec) Reaches(key abi.Key) bool {
-	switch s.Wake.Mode {
-	case abi.WakeReaders, abi.WakeNone:
-		return false
-	case abi.WakeKey:
-		return key == *s.Wake.Key
-	}
-	return s.target() == object.Type{APIVersion: key.APIVersion, Kind: key.Kind} &&
-		(s.Wake.Mode != abi.WakeSelf || s.holds(object.Name{Namespace: key.Namespace, Name: key.Name}))
-}
-
-// covers is Reaches, but for an object that lies outside a selector and has no end to report.
-func (w *Watch) covers(key abi.Key, ended bool) bool {
-	if !w.Reaches(key) {
-		return false
-	}
-	if w.Wake.Mode != abi.WakeSelf || !w.filter.Selective() || ended {
-		return true
-	}
-	b := w.binding()
-	return b == nil || b.mayHold(object.Name{Namespace: key.Namespace, Name: key.Name})
+// covers is Spec.reaches, but for an object that lies outside a selector and has no end to report.
+func (w *watch) covers(key abi.Key, ended bool) bool {
+	selective := w.spec.Wake.Mode == abi.WakeSelf && w.spec.filter.Selective()
+	return w.spec.reaches(key) && (!selective || ended || w.subscription == nil || w.subscription.MayHold(object.NameOf(key)))
 }

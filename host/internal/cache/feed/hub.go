@@ -1,12 +1,8 @@
-// Package watch runs the API watches behind stores, shares them among plugins, answers reads from
-// them, and turns their changes into woken keys.
+// Package feed fills stores from the API server, shares them among their subscribers, and answers reads
+// from them. A feed is one store with the list and watch that fill it.
 //
-// A Hub has one resource for each kind in use, whose lock guards all of that kind's stores. Each store
-// is filled by a feed. A Table holds the watches of one version of one plugin.
-//
-// Locks are taken in the order Table, Watch, Hub, resource, readers. None is held across I/O. A Table's
-// Sink is called with a resource's lock held, so it may not block or call this package.
-package watch
+// One lock guards all the feeds of a resource. It is never held across I/O.
+package feed
 
 import (
 	"cmp"
@@ -36,9 +32,9 @@ type Options struct {
 	Listed func(resource string)
 }
 
-// Hub is safe for concurrent use.
+// Hub holds every feed of a host. It is safe for concurrent use.
 type Hub struct {
-	Options
+	opts    Options
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -59,14 +55,9 @@ type resource struct {
 	feedOf map[*store.Store]*feed
 }
 
-type feedID struct {
-	as    kube.Account
-	scope string
-}
-
-// NewHub returns a hub with no watches.
+// NewHub returns a hub with no feeds.
 func NewHub(o Options) *Hub {
-	h := &Hub{Options: o, resources: map[resourceID]*resource{}}
+	h := &Hub{opts: o, resources: map[resourceID]*resource{}}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	return h
 }
@@ -102,13 +93,13 @@ func (h *Hub) eachFeed(visit func(*feed)) {
 }
 
 // Refresh makes every store prove that it holds all that has happened until now. Until it has, it answers
-// no read, and its watches are not Current. Stores of the resources in except are left alone.
+// no read, and its subscriptions are not current. Stores of the resources in except are left alone.
 func (h *Hub) Refresh(except ...string) {
 	h.eachFeed(func(f *feed) {
 		if !slices.Contains(except, f.Resource.Plural) {
 			f.store.Doubt()
 			f.stale = true
-			f.wantList()
+			signal(f.urgent)
 		}
 	})
 }
@@ -132,66 +123,34 @@ func (h *Hub) Stores() []status.Store {
 	return all
 }
 
-// Flight is a write that the stores of its resource know to be under way.
-type Flight struct {
+// Write is a write that the stores of its resource know to be under way.
+type Write struct {
 	resource *resource
 	write    *store.Write
 }
 
-// Begin must be called before a write is sent, and Finish before its result is used.
-func (h *Hub) Begin(res *kube.Resource, author store.Author, name object.Name, generateName string) Flight {
+// BeginWrite must be called before a write is sent, and Finish before its result is used.
+func (h *Hub) BeginWrite(res *kube.Resource, author store.Author, name object.Name, generateName string) Write {
 	r := h.resource(res)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return Flight{r, r.set.Begin(author, name, generateName)}
+	return Write{r, r.set.Begin(author, name, generateName)}
 }
 
 // Watched reports whether any store could hold an object of that name.
-func (f Flight) Watched(name object.Name) bool {
-	f.resource.mu.Lock()
-	defer f.resource.mu.Unlock()
-	for range f.resource.set.Holding(name) {
+func (w Write) Watched(name object.Name) bool {
+	w.resource.mu.Lock()
+	defer w.resource.mu.Unlock()
+	for range w.resource.set.Holding(name) {
 		return true
 	}
 	return false
 }
 
 // Finish tells the stores what the write did.
-func (f Flight) Finish(name object.Name, out store.Outcome) {
-	r := f.resource
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.set.Finish(f.write, out)
-	r.tend(name)
-}
-
-// tend has the stores that hold a name look after any record that was just made.
-func (r *resource) tend(name object.Name) {
-	for s := range r.set.Holding(name) {
-		if s.Rewound() {
-			for _, f := range r.feeds {
-				f.wantList()
-			}
-			return
-		}
-		if !s.Settled() {
-			signal(r.feedOf[s].unsettled)
-		}
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// pause waits for a time, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
+func (w Write) Finish(name object.Name, out store.Outcome) {
+	w.resource.mu.Lock()
+	defer w.resource.mu.Unlock()
+	w.resource.set.Finish(w.write, out)
+	w.resource.scheduleSweep(name)
 }

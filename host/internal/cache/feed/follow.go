@@ -1,4 +1,4 @@
-package watch
+package feed
 
 import (
 	"context"
@@ -7,18 +7,16 @@ import (
 	"net/http"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	k8swatch "k8s.io/apimachinery/pkg/watch"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/backoff"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/store"
 )
 
 const (
-	firstRetry = 100 * time.Millisecond
-	maxRetry   = 5 * time.Second
 	// listTimeout bounds a whole list, and streamSilence a pause within a streaming one.
 	listTimeout   = 5 * time.Minute
 	streamSilence = 10 * time.Second
@@ -36,25 +34,12 @@ const (
 	stepProbe              // check that the API server is not behind the store, then watch
 )
 
-func (h *Hub) start(f *feed) context.CancelFunc {
-	ctx, stop := context.WithCancel(h.ctx)
-	h.running.Go(func() { f.follow(ctx) })
-	h.running.Go(func() { f.sweep(ctx) })
-	return stop
-}
-
-// retry spaces attempts out.
-type retry struct{ delay time.Duration }
-
-func (r *retry) wait(ctx context.Context) bool {
-	r.delay = min(max(2*r.delay, firstRetry), maxRetry)
-	return pause(ctx, wait.Jitter(r.delay, 0.2))
-}
+// Retry spaces the attempts of whatever keeps a watch from starting.
+var Retry = backoff.Schedule{First: 100 * time.Millisecond, Longest: 5 * time.Second}
 
 // follow keeps the store in step with the API server until ctx ends.
 func (f *feed) follow(ctx context.Context) {
-	var backoff retry
-	next := f.firstStep()
+	next, failures := f.firstStep(), 0
 	for ctx.Err() == nil {
 		ran, start := next, time.Now()
 		attempt, relist := f.beginAttempt(ctx)
@@ -64,7 +49,7 @@ func (f *feed) follow(ctx context.Context) {
 		var err error
 		next, err = f.run(attempt, ran)
 		interrupted := attempt.Err() != nil
-		f.endAttempt()
+		f.update(func() { f.interrupt() })
 		switch {
 		case interrupted:
 			continue
@@ -74,28 +59,23 @@ func (f *feed) follow(ctx context.Context) {
 			f.fail(err)
 			if kube.Is(err, abi.CodeKindNotServed) {
 				next = f.firstStep()
-				f.lookElsewhere(ctx)
+				// If the kind is now served as another resource, its watches hear of that, and move.
+				_, _ = f.hub.opts.Client.Resolve(ctx, *f.Resource.Type, "")
 			}
 		case ran == stepList || ran == stepProbe || next == stepList:
 			continue
 		}
+		failures++
 		if time.Since(start) >= healthy && !kube.Is(err, abi.CodeUnavailable) {
-			backoff = retry{}
+			failures = 0
 		} else {
-			backoff.wait(ctx)
+			backoff.Sleep(ctx, Retry.After(failures))
 		}
 	}
 }
 
-// lookElsewhere tells the users if the kind is now served as another resource.
-func (f *feed) lookElsewhere(ctx context.Context) {
-	if now, err := f.hub.Client.Resolve(ctx, *f.Resource.Type, ""); err == nil && !now.Same(f.Resource) {
-		f.update(f.notify)
-	}
-}
-
 func (f *feed) firstStep() step {
-	if f.hub.Streaming {
+	if f.hub.opts.Streaming {
 		return stepStream
 	}
 	return stepList
@@ -106,12 +86,6 @@ func (f *feed) beginAttempt(ctx context.Context) (_ context.Context, relist bool
 	defer f.resource.mu.Unlock()
 	ctx, f.interrupt = context.WithCancel(ctx)
 	return ctx, f.relist || f.store.Rewound()
-}
-
-func (f *feed) endAttempt() {
-	f.resource.mu.Lock()
-	defer f.resource.mu.Unlock()
-	f.interrupt()
 }
 
 func (f *feed) run(ctx context.Context, s step) (step, error) {
@@ -138,10 +112,10 @@ func (f *feed) replace(l store.Listing, version object.Version, items []*object.
 		f.store.Replace(l, version, items)
 		f.listing = false
 		if f.store.Doubted() {
-			f.wantList()
+			signal(f.urgent)
 		}
 	})
-	f.hub.Listed(f.Resource.Plural)
+	f.hub.opts.Listed(f.Resource.Plural)
 }
 
 func (f *feed) list(ctx context.Context) (step, error) {
@@ -149,7 +123,7 @@ func (f *feed) list(ctx context.Context) (step, error) {
 	defer cancel()
 	l := f.beginList()
 	defer f.endList()
-	page, err := f.hub.Client.List(ctx, f.Scope)
+	page, err := f.hub.opts.Client.List(ctx, f.Scope)
 	if err != nil {
 		return stepList, err
 	}
@@ -165,7 +139,7 @@ func (f *feed) stream(ctx context.Context) (step, error) {
 	defer deadline.Stop()
 	l, opened := f.beginList(), time.Now()
 	defer f.endList()
-	events, err := f.hub.Client.Watch(ctx, f.Scope, "", f.hub.Timeout)
+	events, err := f.hub.opts.Client.Watch(ctx, f.Scope, "", f.hub.opts.Timeout)
 	if err != nil {
 		if status := kube.AsError(err).Status; ctx.Err() == nil && (status == 0 || status == http.StatusForbidden || status == http.StatusNotFound) {
 			return stepStream, err
@@ -191,7 +165,7 @@ func (f *feed) stream(ctx context.Context) (step, error) {
 }
 
 // patience is how long the host waits for the API server to end a watch, as it was asked to.
-func (f *feed) patience() time.Duration { return f.hub.Timeout * 3 / 2 }
+func (f *feed) patience() time.Duration { return f.hub.opts.Timeout * 3 / 2 }
 
 func (f *feed) watch(ctx context.Context) (step, error) {
 	ctx, cancel := context.WithTimeout(ctx, f.patience())
@@ -201,7 +175,7 @@ func (f *feed) watch(ctx context.Context) (step, error) {
 	if from == "" {
 		return stepList, kube.Errorf(abi.CodeKindNotServed, "%s have no resourceVersion, so they cannot be watched", f.Resource.Plural)
 	}
-	events, err := f.hub.Client.Watch(ctx, f.Scope, from, f.hub.Timeout)
+	events, err := f.hub.opts.Client.Watch(ctx, f.Scope, from, f.hub.opts.Timeout)
 	if err != nil {
 		return stepProbe, err
 	}
@@ -235,7 +209,7 @@ func (f *feed) observe(e kube.Event) (inOrder bool) {
 		inOrder = f.store.Observe(store.Event{Object: e.Object, Deleted: e.Type == k8swatch.Deleted})
 	}
 	if !inOrder {
-		f.resource.tend(object.Name{Namespace: f.Filter.Namespace, Name: f.Filter.Name})
+		f.resource.scheduleSweep(object.Name{Namespace: f.Filter.Namespace, Name: f.Filter.Name})
 	}
 	return inOrder
 }
@@ -247,7 +221,7 @@ func (f *feed) probe(ctx context.Context) (step, error) {
 	defer cancel()
 	var from object.Version
 	f.update(func() { from = f.store.Resume() })
-	version, err := f.hub.Client.Version(ctx, f.Scope)
+	version, err := f.hub.opts.Client.Version(ctx, f.Scope)
 	switch {
 	case err != nil:
 		return stepProbe, err

@@ -1,4 +1,4 @@
-package watch
+package feed
 
 import (
 	"context"
@@ -46,14 +46,14 @@ func (rd Reader) List(ctx context.Context, res *kube.Resource, q store.Query, ne
 			return items, next, nil
 		}
 	}
-	scope := kube.Scope{As: rd.Table.Rights().As, Resource: res, Filter: q.Filter, MetadataOnly: !needBody && !q.NeedBody()}
+	scope := kube.Scope{As: rd.As(), Resource: res, Filter: q.Filter, MetadataOnly: !needBody && !q.NeedBody()}
 	size := int64(kube.PageSize)
 	if p.Limit > 0 && !byName {
 		size = min(p.Limit, 4*kube.PageSize)
 	}
 	var items []*object.Object
 	for share := rd.beginLive(res); ; {
-		page, err := rd.Table.hub.Client.Page(ctx, scope, size, token)
+		page, err := rd.Hub.opts.Client.Page(ctx, scope, size, token)
 		if err != nil {
 			return nil, "", err
 		}
@@ -99,7 +99,7 @@ func cut(items []*object.Object, limit int64) (page []*object.Object, next strin
 }
 
 func (rd Reader) candidates(res *kube.Resource, q store.Query, needBody bool) ([]*object.Object, bool) {
-	r := rd.Table.hub.resource(res)
+	r := rd.Hub.resource(res)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s := range r.set.Holding(object.Name{Namespace: q.Namespace, Name: q.Name}) {

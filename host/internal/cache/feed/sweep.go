@@ -1,9 +1,10 @@
-package watch
+package feed
 
 import (
 	"context"
 	"time"
 
+	"github.com/davit-run/davit/host/internal/api/backoff"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/store"
 )
@@ -18,7 +19,30 @@ const (
 	confirmPause = 15 * time.Millisecond
 )
 
-// sweep clears what the watch alone would not. Bookmarks come too rarely for that, or never.
+// scheduleSweep wakes the sweep of each store that has just been given a record about a name.
+func (r *resource) scheduleSweep(name object.Name) {
+	for s := range r.set.Holding(name) {
+		if s.Rewound() {
+			for _, f := range r.feeds {
+				signal(f.urgent)
+			}
+			return
+		}
+		if !s.Settled() {
+			signal(r.feedOf[s].unsettled)
+		}
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// sweep checks the store against a list when it keeps records of writes that its watch has not passed.
+// Bookmarks would pass them too, but come too rarely, or never.
 func (f *feed) sweep(ctx context.Context) {
 	var moments []store.Moment // one for each sweep since the store was last settled
 	var again <-chan time.Time
@@ -55,7 +79,8 @@ func (f *feed) sweep(ctx context.Context) {
 				}
 			})
 		}
-		if again = time.After(sweepEvery); settled {
+		again = time.After(sweepEvery)
+		if settled {
 			moments, again = nil, nil
 		}
 	}
@@ -72,7 +97,7 @@ func (f *feed) confirm(ctx context.Context) (proved bool) {
 		return false
 	}
 	ids := map[object.Name]store.Identity{}
-	version, err := f.hub.Client.Identities(ctx, f.Scope, func(n object.Name, uid string, v object.Version) {
+	version, err := f.hub.opts.Client.Identities(ctx, f.Scope, func(n object.Name, uid string, v object.Version) {
 		ids[n] = store.Identity{UID: uid, Version: v}
 	})
 	if err != nil || !version.Ordered() {
@@ -81,7 +106,7 @@ func (f *feed) confirm(ctx context.Context) (proved bool) {
 	for range confirmTries {
 		// A list that began meanwhile may be older than this one, and must not follow it.
 		f.update(func() { proved = f.listing || f.store.Confirm(l, version, ids) })
-		if proved || !pause(ctx, confirmPause) {
+		if proved || !backoff.Sleep(ctx, confirmPause) {
 			break
 		}
 	}

@@ -1,4 +1,4 @@
-package runner
+package message
 
 import (
 	"strings"
@@ -6,8 +6,6 @@ import (
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/object"
-	"github.com/davit-run/davit/host/internal/reconcile/queue"
-	"github.com/davit-run/davit/host/internal/reconcile/watch"
 )
 
 // Compiled plugins rely on this to find the object's end.
@@ -17,9 +15,9 @@ func TestTheObjectEndsARequest(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	work := &queue.Work{ID: queue.ID{Controller: "c", Key: o.Key()}, Causes: []abi.Cause{{Type: abi.CauseStart}}}
-	for _, s := range []watch.Subject{{Object: o}, {Object: o, End: abi.EndDeleted, Last: o, Stale: true}} {
-		if request := string(appendRequest(nil, work, s, object.Fields{})); !strings.HasSuffix(request, `,"object":`+text+`}`) {
+	head := abi.Request{Controller: "c", Key: o.Key(), Causes: []abi.Cause{{Type: abi.CauseStart}}}
+	for _, end := range []abi.End{{}, {Reason: abi.EndDeleted, Stale: true}} {
+		if request := string(AppendRequest(nil, head, end, o, o, object.Fields{})); !strings.HasSuffix(request, `,"object":`+text+`}`) {
 			t.Errorf("the object is not last in %s", request)
 		}
 	}

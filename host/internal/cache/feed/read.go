@@ -1,4 +1,4 @@
-package watch
+package feed
 
 import (
 	"context"
@@ -8,31 +8,16 @@ import (
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/store"
-	"github.com/davit-run/davit/host/internal/reconcile/queue"
 )
 
-// Reader makes the reads of one reconcile. The caller has checked that they are permitted.
-// A read never starts a watch.
+// Reader makes the reads of one user. The caller has checked that they are permitted. A read never starts a watch.
 type Reader struct {
-	Table *Table
-	ID    queue.ID
-	// Pass numbers the reconcile, for Table.KeepReads.
-	Pass uint64
-}
-
-func (rd Reader) user() user { return user{rd.Table, rd.ID.Controller} }
-
-// Record notes a question, so that a readers watch wakes the key when the answer changes. It reports
-// whether there is such a watch. Call it before the read.
-func (rd Reader) Record(res *kube.Resource, q store.Query) bool {
-	t := rd.Table
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	r := t.readers[readersID{rd.ID.Controller, res.Group, res.Kind}]
-	if r != nil {
-		r.record(rd.ID.Key, rd.Pass, q)
-	}
-	return r != nil
+	Hub  *Hub
+	User User
+	// As returns the account to read as, which a new manifest can change at any time.
+	As func() kube.Account
+	// OnLive is called when the API server is asked because no store can answer.
+	OnLive func()
 }
 
 // About returns the question of a get.
@@ -48,12 +33,12 @@ func NotFound(res *kube.Resource, n object.Name) error {
 
 // usable reports whether a store may answer the plugin at all.
 func (rd Reader) usable(f *feed, res *kube.Resource, needBody bool) bool {
-	return f.As == rd.Table.rights.Load().As && f.Resource.APIVersion == res.APIVersion && f.failure == nil && (!needBody || !f.MetadataOnly)
+	return f.As == rd.As() && f.Resource.APIVersion == res.APIVersion && f.failure == nil && (!needBody || !f.MetadataOnly)
 }
 
 // behind reports whether a store's answer may lack a change that another one has woken the controller for.
 func (rd Reader) behind(f *feed, q store.Query, answer []*object.Object) bool {
-	r, who := f.resource, rd.user()
+	r, who := f.resource, rd.User
 	ahead := func(other *feed) bool {
 		u := other.users[who]
 		return u != nil && u.waking > 0 && f.store.Behind(other.store, q, answer)
@@ -76,7 +61,7 @@ func (rd Reader) behind(f *feed, q store.Query, answer []*object.Object) bool {
 
 // Cached returns what a store knows of an object: its state, or nil if there is none.
 func (rd Reader) Cached(res *kube.Resource, n object.Name, needBody bool) (o *object.Object, known bool) {
-	r := rd.Table.hub.resource(res)
+	r := rd.Hub.resource(res)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return rd.cached(r, res, n, needBody)
@@ -101,6 +86,52 @@ func (rd Reader) cached(r *resource, res *kube.Resource, n object.Name, needBody
 	return nil, false
 }
 
+// View is what the stores of a user's Self subscriptions say about a name.
+type View struct {
+	// Covered says that one of them could hold it, and Remembered that one has it, even if it may not answer now.
+	Covered, Remembered bool
+	// Absent says that none has it, and that one which no object can leave is sure of that.
+	Absent bool
+	// Object is set if some store can give it in the shape that is needed.
+	Object *object.Object
+}
+
+// Look returns the View of a name.
+func (rd Reader) Look(res *kube.Resource, n object.Name, needBody bool) (v View) {
+	r := rd.Hub.resource(res)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var held *object.Object
+	for s := range r.set.Holding(n) {
+		f := r.feedOf[s]
+		if u := f.users[rd.User]; u == nil || u.self == 0 || f.Resource.APIVersion != res.APIVersion {
+			continue
+		}
+		o, sure := s.Get(n)
+		sure = sure && rd.usable(f, res, false)
+		v.Covered, v.Remembered = true, v.Remembered || s.Has(n)
+		switch {
+		case sure && o != nil:
+			held = o
+			if (o.Whole() || !needBody) && !rd.behind(f, About(n), []*object.Object{o}) {
+				v.Object = o
+			}
+		case sure && !f.Filter.Selective():
+			v.Absent = v.Absent || !rd.behind(f, About(n), nil)
+		}
+	}
+	if held == nil {
+		return v
+	}
+	v.Absent = false
+	if v.Object == nil {
+		if o, _ := rd.cached(r, res, n, needBody); o != nil && o.Version == held.Version {
+			v.Object = o
+		}
+	}
+	return v
+}
+
 // Get returns an object from a store if one covers it, and otherwise from the API server.
 func (rd Reader) Get(ctx context.Context, res *kube.Resource, n object.Name, needBody bool) (*object.Object, error) {
 	switch o, known := rd.Cached(res, n, needBody); {
@@ -116,7 +147,7 @@ func (rd Reader) Get(ctx context.Context, res *kube.Resource, n object.Name, nee
 // Live returns an object or a subresource from the API server.
 func (rd Reader) Live(ctx context.Context, res *kube.Resource, n object.Name, subresource string) (*object.Object, error) {
 	share := rd.beginLive(res)
-	o, err := rd.Table.hub.Client.Get(ctx, rd.Table.Rights().As, res, n, subresource)
+	o, err := rd.Hub.opts.Client.Get(ctx, rd.As(), res, n, subresource)
 	if err == nil && o.Type == res.Type {
 		share(o)
 	}
@@ -125,8 +156,8 @@ func (rd Reader) Live(ctx context.Context, res *kube.Resource, n object.Name, su
 
 // beginLive counts a read from the API server, and returns the function that shows the stores its result.
 func (rd Reader) beginLive(res *kube.Resource) func(...*object.Object) {
-	rd.Table.sink.ReadLive(rd.ID.Controller)
-	r := rd.Table.hub.resource(res)
+	rd.OnLive()
+	r := rd.Hub.resource(res)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	start := r.set.Now()
@@ -135,7 +166,7 @@ func (rd Reader) beginLive(res *kube.Resource) func(...*object.Object) {
 		defer r.mu.Unlock()
 		for _, o := range objects {
 			r.set.Saw(start, o)
-			r.tend(o.Name)
+			r.scheduleSweep(o.Name)
 		}
 	}
 }

@@ -1,0 +1,76 @@
+package message
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+)
+
+// Reply encodes a reply that holds no object, or the error if there is one.
+func Reply(reply abi.Reply, err error) []byte {
+	if err != nil {
+		reply = abi.Reply{Error: kube.AsError(err)}
+	}
+	message, _ := json.Marshal(reply) // it holds no raw JSON, so this cannot fail
+	return message
+}
+
+// The messages that hold objects are written by hand, because the encoder would scan each object again.
+
+// ObjectReply encodes the chosen fields of an object, which may be nil.
+func ObjectReply(o *object.Object, fields object.Fields) ([]byte, error) {
+	if o == nil {
+		return []byte("{}"), nil
+	}
+	size := 512
+	if !fields.Partial() {
+		size += o.Size()
+	}
+	reply := append(o.AppendJSON(append(make([]byte, 0, size), `{"object":`...), fields), '}')
+	if len(reply) > abi.MaxHostMessage {
+		return nil, errReplyTooLarge
+	}
+	return reply, nil
+}
+
+var errReplyTooLarge = kube.Errorf(abi.CodeTooLarge, "the reply would be larger than %d MiB; ask for fields, or for a page with limit", abi.MaxHostMessage>>20)
+
+// ListReply encodes the chosen fields of a page of objects.
+func ListReply(items []*object.Object, next string, fields object.Fields) ([]byte, error) {
+	reply := []byte{'{'}
+	if next != "" {
+		token, _ := json.Marshal(next)
+		reply = append(append(append(reply, `"continue":`...), token...), ',')
+	}
+	reply = append(reply, `"items":[`...)
+	for i, o := range items {
+		if i > 0 {
+			reply = append(reply, ',')
+		}
+		reply = o.AppendJSON(reply, fields)
+		if len(reply)+len("]}") > abi.MaxHostMessage {
+			return nil, errReplyTooLarge
+		}
+	}
+	return append(reply, "]}"...), nil
+}
+
+// AppendRequest adds to a request its end, if that has a reason, and its objects, which may be nil.
+func AppendRequest(dst []byte, head abi.Request, end abi.End, last, now *object.Object, fields object.Fields) []byte {
+	text, _ := json.Marshal(head)
+	dst = append(dst, text[:len(text)-1]...)
+	if end.Reason != "" {
+		dst = fmt.Appendf(dst, `,"end":{"reason":%q,"stale":%t`, end.Reason, end.Stale)
+		if last != nil {
+			dst = last.AppendJSON(append(dst, `,"object":`...), fields)
+		}
+		dst = append(dst, '}')
+	}
+	if now != nil {
+		dst = now.AppendJSON(append(dst, `,"object":`...), fields)
+	}
+	return append(dst, '}')
+}

@@ -1,0 +1,88 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/call/message"
+	"github.com/davit-run/davit/host/internal/call/policy"
+)
+
+func (s *Session) event(ctx context.Context, e *abi.Event) error {
+	r := s.Reconcile
+	e.Key = cmp.Or(e.Key, r.Author.Key)
+	res, name, err := s.resolve(ctx, e.Key, "")
+	if err != nil {
+		return err
+	}
+	if p := s.Policy(); !p.AllowsAny(policy.To("", res, name, "")) {
+		return p.Allow(policy.To("get", res, name, ""))
+	}
+	if len(e.UID) > 128 {
+		return kube.Errorf(abi.CodeInvalid, "the uid of an Event's object is longer than 128 bytes")
+	}
+	if e.UID == "" {
+		o, _ := s.Reader.Cached(res, name, false)
+		if e.Key == r.Author.Key {
+			o = cmp.Or(r.Object, r.Last, o)
+		}
+		if o != nil {
+			e.UID = o.UID
+		}
+	}
+	ctx, cancel := s.writeContext(ctx)
+	defer cancel()
+	return s.Events.Record(ctx, s.Redactor, e, r.Fence)
+}
+
+func (s *Session) metric(m *abi.Metric) error {
+	for name, value := range m.Labels {
+		m.Labels[name] = s.Redactor.Clean(value, MaxText)
+	}
+	err := s.Metrics.Custom.Record(s.Plugin, m)
+	if kube.Is(err, abi.CodeLimitExceeded) {
+		s.Metrics.Dropped(s.Plugin, "metric")
+	}
+	return err
+}
+
+func (s *Session) http(ctx context.Context, request *abi.HTTP) ([]byte, error) {
+	response, err := s.HTTP.Do(ctx, request, func(origin string) error {
+		switch {
+		case !s.Policy().AllowsOrigin(origin):
+			return kube.Errorf(abi.CodeDenied, "the origin %s was taken out of spec.http.allow", origin)
+		case s.Reconcile != nil:
+			return s.Reconcile.Fence()
+		}
+		return nil
+	})
+	if request.Method != "" && request.Method != http.MethodGet && request.Method != http.MethodHead {
+		s.noteOutcome(err)
+	}
+	return message.Reply(abi.Reply{HTTP: response}, nil), err
+}
+
+func (s *Session) noteOutcome(err error) {
+	if kube.Is(err, abi.CodeOutcomeUnknown) {
+		s.Unknown = time.Now()
+	}
+}
+
+// writeContext has the values and deadline of a call, but outlasts a shutdown's interruption of it, so that a
+// write that was sent gets its answer.
+func (s *Session) writeContext(call context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := call.Deadline()
+	if !ok {
+		deadline = time.Now().Add(s.Timeout)
+	}
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(call), deadline)
+	stop := context.AfterFunc(s.Reconcile.Requests(), cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}

@@ -1,0 +1,136 @@
+package session
+
+import (
+	"context"
+	"strings"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/fieldpath"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/cache/store"
+	"github.com/davit-run/davit/host/internal/call/message"
+	"github.com/davit-run/davit/host/internal/call/policy"
+)
+
+const (
+	// maxLiveList bounds the bytes that the host holds for one list from the API server.
+	maxLiveList   = 16 * abi.MaxHostMessage
+	maxIndexValue = 1 << 10
+)
+
+func (s *Session) resource(ctx context.Context, apiVersion, kind, subresource string) (*kube.Resource, error) {
+	return s.Client.Resolve(ctx, object.Type{APIVersion: apiVersion, Kind: kind}, subresource)
+}
+
+// resolve finds the resource of a key that must name one object.
+func (s *Session) resolve(ctx context.Context, key abi.Key, subresource string) (*kube.Resource, object.Name, error) {
+	name := object.NameOf(key)
+	res, err := s.resource(ctx, key.APIVersion, key.Kind, subresource)
+	if err != nil {
+		return nil, name, err
+	}
+	return res, name, res.CheckName(name, true)
+}
+
+func (s *Session) fields(paths []string) (object.Fields, error) {
+	if len(paths) == 0 {
+		return object.Fields{}, nil
+	}
+	id := strings.Join(paths, "\x00")
+	if cached, ok := s.Fields.Get(id); ok {
+		return cached.(object.Fields), nil
+	}
+	fields, err := object.ParseFields(paths)
+	if err != nil {
+		return fields, kube.Errorf(abi.CodeInvalid, "fields: %v", err)
+	}
+	s.Fields.Add(id, fields)
+	return fields, nil
+}
+
+func (s *Session) noteRead(res *kube.Resource, q store.Query) {
+	if s.Reconcile != nil {
+		s.Reconcile.NoteRead(res, q)
+	}
+}
+
+func (s *Session) get(ctx context.Context, g *abi.Get) ([]byte, error) {
+	fields, err := s.fields(g.Fields)
+	if err != nil {
+		return nil, err
+	}
+	res, name, err := s.resolve(ctx, g.Key, g.Subresource)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Policy().Allow(policy.To("get", res, name, g.Subresource)); err != nil {
+		return nil, err
+	}
+	s.noteRead(res, feed.About(name))
+	var o *object.Object
+	if g.Live || g.Subresource != "" {
+		o, err = s.Reader.Live(ctx, res, name, g.Subresource)
+	} else {
+		o, err = s.Reader.Get(ctx, res, name, fields.NeedBody())
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.saw(o, fields)
+	return message.ObjectReply(o, fields)
+}
+
+func (s *Session) list(ctx context.Context, l *abi.List) ([]byte, error) {
+	fields, err := s.fields(l.Fields)
+	if err != nil {
+		return nil, err
+	}
+	res, err := s.resource(ctx, l.APIVersion, l.Kind, "")
+	if err != nil {
+		return nil, err
+	}
+	q, err := s.query(res, l)
+	if err != nil {
+		return nil, err
+	}
+	s.noteRead(res, q)
+	paging := feed.Paging{Limit: l.Limit, Continue: l.Continue, Live: l.Live, MaxBytes: abi.MaxHostMessage}
+	if fields.Partial() {
+		paging.MaxBytes = maxLiveList
+	}
+	items, next, err := s.Reader.List(ctx, res, q, fields.NeedBody(), paging)
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range items {
+		s.saw(o, fields)
+	}
+	return message.ListReply(items, next, fields)
+}
+
+func (s *Session) query(res *kube.Resource, l *abi.List) (q store.Query, err error) {
+	if q.Filter, err = object.NewFilter(l.Namespace, "", l.LabelSelector, l.FieldSelector); err != nil {
+		return q, err
+	}
+	name := object.Name{Namespace: q.Namespace, Name: q.Name}
+	if err := res.CheckName(name, false); err != nil {
+		return q, err
+	}
+	if err := s.Policy().Allow(policy.To("list", res, name, "")); err != nil || l.Index == nil {
+		return q, err
+	}
+	if len(l.Index.Value) > maxIndexValue {
+		return q, kube.Errorf(abi.CodeTooLarge, "the value to look up in an index is longer than %d bytes", maxIndexValue)
+	}
+	path, own := fieldpath.Path{}, false
+	if s.Reconcile != nil {
+		path, own = s.Reconcile.OwnIndex(*res.Type, l.Index.Name)
+	}
+	if !own {
+		path, err = s.Index(*res.Type, l.Index.Name)
+	}
+	q.Index, q.Value = &path, l.Index.Value
+	return q, err
+}

@@ -1,0 +1,145 @@
+// Package session is the host's side of davit_call. A session lasts for one invocation of a guest, and needs no term.
+package session
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/utils/lru"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/fieldpath"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/cache/store"
+	"github.com/davit-run/davit/host/internal/call/egress"
+	"github.com/davit-run/davit/host/internal/call/message"
+	"github.com/davit-run/davit/host/internal/call/policy"
+	"github.com/davit-run/davit/host/internal/call/writer"
+	"github.com/davit-run/davit/host/internal/observe/status"
+	"github.com/davit-run/davit/host/internal/observe/telemetry"
+)
+
+// MaxText is the most bytes of a plugin's text that go into a status or a label.
+const MaxText = 1 << 10
+
+// Version is what the sessions of one version of a plugin are given.
+type Version struct {
+	Plugin string
+	// Policy returns the policy in force, and Index the path of an index of any of the version's watches.
+	Policy func() *policy.Policy
+	Index  func(kind object.Type, name string) (fieldpath.Path, error)
+	// Timeout bounds a write whose caller has no deadline, as a natively linked guest may.
+	Timeout time.Duration
+
+	Client   *kube.Client
+	Writer   *writer.Writer
+	HTTP     *egress.Client
+	Log      *telemetry.Log
+	Events   *telemetry.Events
+	Metrics  *telemetry.Metrics
+	Redactor *telemetry.Redactor
+	// Fields caches parsed lists of paths.
+	Fields *lru.Cache
+}
+
+// Key is the key that a session reconciles, with the term that it runs in.
+type Key interface {
+	// Fence is asked before every attempt at a write or an http call.
+	Fence() error
+	// Requests ends when the writes that are under way must be abandoned.
+	Requests() context.Context
+	Watch(context.Context, abi.Watch) (abi.WatchState, error)
+	Unwatch(name string)
+	Enqueue(*abi.Enqueue) error
+	// NoteRead is called before each read.
+	NoteRead(*kube.Resource, store.Query)
+	// OwnIndex finds an index among the watches that the key registered, which come before all others.
+	OwnIndex(kind object.Type, name string) (fieldpath.Path, bool)
+}
+
+// Reconcile is what a session has if it serves a reconcile.
+type Reconcile struct {
+	Key
+	Author store.Author
+	// Object and Last are the objects of the request, which the guest got cut to Fields.
+	Object, Last *object.Object
+	Fields       object.Fields
+	OnSavedApply func()
+}
+
+// Session serves the calls of one invocation. Without a Reconcile it reads, logs and calls http, and writes nothing.
+type Session struct {
+	*Version
+	Reader    feed.Reader
+	Reconcile *Reconcile
+	// Attrs returns what the host adds to each log line.
+	Attrs func() []slog.Attr
+
+	// Writes lists the first writes, Pause is how long the key should rest after them, and Unknown is when one
+	// last ended without a known outcome. They are for the owner to read once the guest has returned.
+	Writes  []status.Write
+	Pause   time.Duration
+	Unknown time.Time
+
+	// mu serialises calls, which only a natively linked plugin can make at once.
+	mu sync.Mutex
+	// seen holds the versions of objects that the guest has read.
+	seen map[objectID]seenVersions
+	// replaced says that the reconcile deleted its own object, and so is free to make another.
+	replaced bool
+}
+
+// Call serves davit_call.
+func (s *Session) Call(ctx context.Context, text []byte) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c, err := message.DecodeCall(text)
+	var reply []byte
+	if err == nil {
+		reply, err = s.dispatch(ctx, c)
+	}
+	if err != nil || reply == nil {
+		return message.Reply(abi.Reply{}, err)
+	}
+	return reply
+}
+
+func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
+	switch {
+	case c.Get != nil:
+		return s.get(ctx, c.Get)
+	case c.List != nil:
+		return s.list(ctx, c.List)
+	case c.HTTP != nil:
+		return s.http(ctx, c.HTTP)
+	case c.Metric != nil:
+		return nil, s.metric(c.Metric)
+	case c.Log != nil:
+		return nil, s.Log.Write(ctx, s.Redactor, c.Log, s.Attrs()...)
+	case s.Reconcile == nil:
+		return nil, kube.Errorf(abi.CodeDenied, "only a reconcile may write, watch, enqueue or record an Event")
+	case c.Create != nil:
+		return s.write(ctx, "create", c.Create)
+	case c.Update != nil:
+		return s.write(ctx, "update", c.Update)
+	case c.Patch != nil:
+		return s.write(ctx, "patch", c.Patch)
+	case c.Apply != nil:
+		return s.write(ctx, "apply", c.Apply)
+	case c.Delete != nil:
+		return s.write(ctx, "delete", c.Delete)
+	case c.Watch != nil:
+		state, err := s.Reconcile.Watch(ctx, *c.Watch)
+		return message.Reply(abi.Reply{Watch: &state}, nil), err
+	case c.Unwatch != nil:
+		s.Reconcile.Unwatch(c.Unwatch.Name)
+		return nil, nil
+	case c.Enqueue != nil:
+		return nil, s.Reconcile.Enqueue(c.Enqueue)
+	}
+	return nil, s.event(ctx, c.Event)
+}
