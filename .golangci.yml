@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [assemblyscript]
+  build-tags: [assemblyscript, compat]
 
 linters:
   default: standard

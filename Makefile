@@ -7,14 +7,21 @@ DIST_ENV  ?= CGO_ENABLED=0 GOFLAGS="-trimpath $$(go env GOFLAGS)"
 LDFLAGS      := -X main.version=$(VERSION)
 WASM         := GOOS=wasip1 GOARCH=wasm
 LINT_VERSION := 2.12.2
-LINT_DIR     := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit/golangci-lint-$(LINT_VERSION)
+TOOLS        := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit
+LINT_DIR     := $(TOOLS)/golangci-lint-$(LINT_VERSION)
 LINT         := $(LINT_DIR)/bin/golangci-lint
+
+# The commit of the last release, with which this tree must stay compatible.
+RELEASE         := a1b76b7
+RELEASE_DIR     := bin/release-$(RELEASE)
+APIDIFF_VERSION := v0.0.0-20261009195045-ca0d7ba23607
+APIDIFF         := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
 # A plugin is a folder with a plugin.yaml and Go files.
 MANIFESTS := $(wildcard plugins/*/plugin.yaml examples/*/plugin.yaml)
 PLUGINS   := $(foreach dir,$(patsubst %/plugin.yaml,%,$(MANIFESTS)),$(if $(wildcard $(dir)/*.go),$(dir)))
 
-.PHONY: build davit plugins $(PLUGINS) test test-examples tutorial lint vet demo bench dist clean help
+.PHONY: build davit plugins $(PLUGINS) test test-examples compat tutorial lint vet demo bench dist clean help
 
 build: davit plugins ## Build bin/davit, and bin/plugins/NAME for each Go plugin and example
 
@@ -41,6 +48,21 @@ test: ## Run every test, with the race detector, on a real control plane
 test-examples: ## Run as Wasm the examples that "make test" does not; needs Node.js
 	cd examples/tally && npm ci --ignore-scripts --no-audit --no-fund && npm run build
 	SDKTEST_MODE=wasm go test -count=1 -tags assemblyscript ./examples/tally/test ./examples/budget
+
+compat: build $(RELEASE_DIR)/bin/davit $(APIDIFF) ## Check that what users have of the last release still works
+	go test -count=1 -vet=off -timeout 20m -tags compat ./host/internal/testing/compat \
+		-release $(CURDIR)/$(RELEASE_DIR) -current $(CURDIR) -apidiff $(APIDIFF)
+
+# The release builds itself. Its budget example is left out: it uses the same SDK, and takes as long as all the others.
+$(RELEASE_DIR)/bin/davit:
+	@git cat-file -e $(RELEASE) || { echo "The release is built from Git's history; in a shallow clone, run git fetch --unshallow"; exit 1; }
+	@mkdir -p $(RELEASE_DIR)
+	git archive $(RELEASE) | tar -x -C $(RELEASE_DIR)
+	$(MAKE) -C $(RELEASE_DIR) VERSION=$(RELEASE) $(addprefix plugins/,janitor mirror reloader unstick) examples/roster examples/website
+	$(MAKE) -C $(RELEASE_DIR) VERSION=$(RELEASE) davit
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 # With no DIST_ENV, the release shares Go's build cache with "make build" and takes seconds.
 tutorial: ## Follow docs/tutorial.md outside the checkout, with the binary of a release archive

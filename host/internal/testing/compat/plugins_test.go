@@ -1,0 +1,108 @@
+//go:build compat
+
+package compat
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
+)
+
+const (
+	restartedAt  = `spec.template.metadata.annotations.reloader\.davit\.dev/restartedAt`
+	memberLabel  = "example.davit.dev/member"
+	notRestarted = "no restart of the Deployment greeter"
+
+	// workloads adds to the plugins' samples a Deployment whose ConfigMap the test edits.
+	workloads = `
+{apiVersion: v1, kind: ConfigMap, metadata: {name: edited, namespace: default}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: edited, namespace: default, labels: {reloader.davit.dev/enabled: "true"}},
+ spec: {selector: {matchLabels: {app: edited}}, template: {metadata: {labels: {app: edited}},
+  spec: {containers: [{name: web, image: nginx, envFrom: [{configMapRef: {name: edited}}]}]}}}}`
+)
+
+// Objects of the samples, and what the plugins make of them.
+var (
+	website   = object("example.davit.dev/v1", "Website", "hello")
+	served    = object("apps/v1", "Deployment", "hello")
+	untouched = object("apps/v1", "Deployment", "greeter")
+	edited    = object("apps/v1", "Deployment", "edited")
+	roster    = object("v1", "ConfigMap", "roster")
+	source    = object("v1", "ConfigMap", "endpoints")
+	mirrored  = abi.Key{APIVersion: "v1", Kind: "ConfigMap", Namespace: "team-web", Name: "endpoints"}
+)
+
+func object(apiVersion, kind, name string) abi.Key {
+	return abi.Key{APIVersion: apiVersion, Kind: kind, Namespace: "default", Name: name}
+}
+
+// exercise gives each plugin but reloader something to do, and waits until the host has done all its work.
+func (s *site) exercise(p *hosttest.Process, step int) {
+	value := fmt.Sprint("step-", step)
+	isValue := func(r gjson.Result) bool { return r.Str == value }
+	expiring, stuck := object("v1", "ConfigMap", value), abi.Key{APIVersion: "v1", Kind: "Namespace", Name: value}
+	s.Patch(website, "spec: {image: "+value+"}")
+	s.Patch(source, "data: {step: "+value+"}")
+	s.Patch(roster, "data: {"+value+": ''}")
+	s.Apply(expiring, "metadata: {annotations: {janitor.davit.dev/ttl: 1s}}")
+	s.Apply(stuck, "spec: {finalizers: [example.com/never]}")
+	s.Delete(stuck)
+
+	s.await(served, "spec.template.spec.containers.0.image", isValue)
+	s.await(mirrored, "data.step", isValue)
+	s.awaitGone(expiring)
+	hosttest.Eventually(s.T, "roster makes a member", func() bool { return len(s.List(object("v1", "ConfigMap", ""), memberLabel+"="+value)) == 1 })
+	hosttest.Eventually(s.T, "unstick explains the namespace", func() bool {
+		return slices.ContainsFunc(s.List(abi.Key{APIVersion: "v1", Kind: "Event"}, ""), func(e gjson.Result) bool {
+			return e.Get("involvedObject.name").Str == value && e.Get("reason").Str == "Waiting"
+		})
+	})
+	hosttest.Await(s.T, func() error {
+		plugins := p.Status().Plugins
+		for _, plugin := range plugins {
+			for _, c := range plugin.Controllers {
+				if c.Queued+c.Running > 0 {
+					return fmt.Errorf("%s is still at work: %+v", plugin.Name, c)
+				}
+			}
+		}
+		return hosttest.Expect(len(plugins) > 0, "the host does not answer")
+	})
+}
+
+// stored describes what the plugins have made, in terms that an upgrade must not change.
+func (s *site) stored() names {
+	objects := s.List(object("v1", "ConfigMap", ""), memberLabel)
+	for _, key := range []abi.Key{
+		served, mirrored, object("v1", "Service", "hello"),
+		{APIVersion: "v1", Kind: "Secret", Namespace: "kube-system", Name: "davit-mirror-key"},
+		{APIVersion: "v1", Kind: "Secret", Namespace: "kube-system", Name: "davit-reloader-key"},
+	} {
+		objects = append(objects, s.await(key, "metadata.uid", gjson.Result.Exists))
+	}
+	found := names{notRestarted: !s.Get(untouched).Get(restartedAt).Exists()}
+	for _, o := range objects {
+		found[o.Get("[metadata.namespace,metadata.name,metadata.uid,data.key]").Raw] = true
+	}
+	return found
+}
+
+// await waits until the value at a gjson path passes a test, and returns the object.
+func (s *site) await(key abi.Key, path string, ok func(gjson.Result) bool) (o gjson.Result) {
+	s.T.Helper()
+	hosttest.Await(s.T, func() error {
+		o = s.Get(key)
+		return hosttest.Expect(ok(o.Get(path)), "%s of %s is still %q", path, key, o.Get(path))
+	})
+	return o
+}
+
+func (s *site) awaitGone(key abi.Key) {
+	s.T.Helper()
+	s.await(key, "metadata.uid", func(uid gjson.Result) bool { return !uid.Exists() })
+}
