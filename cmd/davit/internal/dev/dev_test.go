@@ -196,7 +196,7 @@ func TestSavesAreSwappedInAndACompileErrorLeavesTheOldVersionRunning(t *testing.
 	greets(`{message: three}`, "three!")
 
 	check(t, s.stop())
-	if err := reach(t.Context(), config); err == nil {
+	if err := checkReachable(t.Context(), config); err == nil {
 		t.Error("the API server still answers")
 	}
 	if _, err := os.Stat(filepath.Join(dir, stateFolder)); err == nil {
