@@ -37,5 +37,6 @@ const (
 	CodeInvalid              Code = "Invalid"              // the host or the API server found the call malformed
 	CodeTooLarge             Code = "TooLarge"             // past a limit of size or nesting
 	CodeLimitExceeded        Code = "LimitExceeded"        // past a limit of rate or number
+	CodeExpired              Code = "Expired"              // a list's continue token is too old; list again from the start
 	CodeUnavailable          Code = "Unavailable"          // it failed with no effect, and may work later
 )

@@ -34,6 +34,7 @@ var (
 	ErrInvalid              error = &Error{Code: abi.CodeInvalid, Message: "the call is malformed"}
 	ErrTooLarge             error = &Error{Code: abi.CodeTooLarge, Message: "past a limit of size or nesting"}
 	ErrLimitExceeded        error = &Error{Code: abi.CodeLimitExceeded, Message: "past a limit of rate or number"}
+	ErrExpired              error = &Error{Code: abi.CodeExpired, Message: "the list must be started again"}
 	ErrUnavailable          error = &Error{Code: abi.CodeUnavailable, Message: "it failed with no effect, and may work later"}
 )
 

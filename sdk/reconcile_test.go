@@ -75,7 +75,7 @@ func TestEachCodeMatchesItsErrorAlone(t *testing.T) {
 		"NotFound": ErrNotFound, "KindNotServed": ErrKindNotServed, "Denied": ErrDenied, "Forbidden": ErrForbidden, "Conflict": ErrConflict,
 		"AlreadyExists": ErrAlreadyExists, "NamespaceTerminating": ErrNamespaceTerminating, "NamespaceNotFound": ErrNamespaceNotFound,
 		"TermEnded": ErrTermEnded, "OutcomeUnknown": ErrOutcomeUnknown, "Invalid": ErrInvalid, "TooLarge": ErrTooLarge,
-		"LimitExceeded": ErrLimitExceeded, "Unavailable": ErrUnavailable,
+		"LimitExceeded": ErrLimitExceeded, "Expired": ErrExpired, "Unavailable": ErrUnavailable,
 	}
 	for code := range all {
 		text := `{"code":"` + code + `","message":"m","status":404,"reason":"NotFound","causes":[{"field":"f"}]}`

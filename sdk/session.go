@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/davit-run/davit/abi"
@@ -78,7 +79,11 @@ func (s *session) call(operation string, args any, body []byte) (reply, error) {
 	e.text.Truncate(e.text.Len() - len("}\n"))
 	if body != nil {
 		e.text.WriteString(`,"body":`)
-		e.text.Write(body)
+		if len(body) < abi.MaxGuestMessage/2 {
+			e.text.Write(body)
+		} else { // encoding/json and the API server write each of <, > and & as six bytes
+			_, _ = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&").WriteString(&e.text, string(body))
+		}
 	}
 	e.text.WriteString("}}")
 	text, err := s.exchange(e.text.Bytes())

@@ -92,7 +92,7 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 		case "/status/reconciles?kind=website&name=hello&namespace=web":
 			_ = json.NewEncoder(w).Encode([]host.Reconcile{{
 				Plugin: "site", Controller: "main", Key: key, Causes: []abi.Cause{{Type: abi.CauseUpdated, Watch: "sites", Key: key}},
-				Outcome: abi.OutcomeRetry, Message: hostile, Next: time.Date(2030, 1, 2, 3, 4, 5, 0, time.Local),
+				Outcome: abi.OutcomeRetry, Message: hostile, Warnings: []string{"v1 is deprecated"}, Next: time.Date(2030, 1, 2, 3, 4, 5, 0, time.Local),
 			}})
 		default:
 			fmt.Fprint(w, "[]")
@@ -104,7 +104,7 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 	text := wantOutput(t, "status", "b is ready and a standby", "site Failed 0123456789ab - site.yaml truncated",
 		"site/main true 3 0 0 9 2 boom", "site/main/pods v1 Pod waiting forbidden", "davit release --finalizer a.test/f")
 	for _, commandLine := range []string{"why website/hello -n web", "why website/web/hello"} {
-		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "result retry: boom", "next 2030-01-02 03:04:05")
+		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "warning v1 is deprecated", "result retry: boom", "next 2030-01-02 03:04:05")
 	}
 	if strings.Contains(text, "\x1b") || strings.Contains(text, "goroutine") {
 		t.Errorf("a plugin's text is not kept to one plain line: %q", text)

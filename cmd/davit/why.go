@@ -78,6 +78,9 @@ func printReconcile(t *table, r host.Reconcile) {
 	for _, w := range r.Writes {
 		t.row("  wrote", strings.TrimSpace(w.Verb+" "+w.Key.String()+" "+w.Subresource)+": "+w.Result)
 	}
+	for _, warning := range r.Warnings {
+		t.row("  warning", warning)
+	}
 	t.row("  result", strings.TrimSuffix(string(r.Outcome)+": "+firstLine(r.Message), ": "))
 	if !r.Next.IsZero() {
 		t.row("  next", r.Next.Local().Format("2006-01-02 15:04:05.000"))

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/davit-run/davit/host/controlplane"
 	"github.com/davit-run/davit/sdk"
 	"github.com/davit-run/davit/sdk/sdktest"
 )
@@ -125,5 +127,25 @@ func TestTheModuleIsAtMostFiveMegabytes(t *testing.T) {
 	}
 	if info.Size() > 5_000_000 {
 		t.Errorf("the module has %d bytes", info.Size())
+	}
+}
+
+func TestTheAPIServersWarningsReachTheTest(t *testing.T) {
+	h := sdktest.Start(t)
+	h.WaitCondition(h.Apply(site, "fits", "nginx"), "Ready", false)
+	h.Idle()
+	if warnings := h.Warnings(); len(warnings) > 0 {
+		t.Errorf("the API server warns of %q", warnings)
+	}
+	h.Proxy().Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
+		if r.Subresource == "status" {
+			w.Header().Add("Warning", `299 - "unknown field status.typo"`)
+		}
+		forward(w)
+	})
+	h.Apply(site, "warned", "nginx")
+	h.Idle()
+	if warnings := h.Warnings(); !slices.Equal(warnings, []string{"unknown field status.typo"}) {
+		t.Errorf("the warnings are %q", warnings)
 	}
 }

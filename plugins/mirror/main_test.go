@@ -8,6 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
 	"github.com/davit-run/davit/sdk"
 	"github.com/davit-run/davit/sdk/sdktest"
 )
@@ -210,4 +214,16 @@ func TestTheContentsOfOtherObjectsAreNeverRead(t *testing.T) {
 	if watches == 0 {
 		t.Error("saw no watch")
 	}
+}
+
+func TestALargePageOfMarkupIsCopied(t *testing.T) {
+	h := sdktest.Start(t)
+	target, page := accepting(h), strings.Repeat("<a>&b<>c", 120_000)
+	key := source(h, "ConfigMap", "page", "")
+	core := corev1.NewForConfigOrDie(h.RESTConfig())
+	patch := `{"data":{"page":"` + page + `"}}`
+	if _, err := core.ConfigMaps(key.Namespace).Patch(t.Context(), key.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	h.WaitFor(in(target, key), func(o *sdk.Object) bool { return o.StringMap("data")["page"] == page })
 }

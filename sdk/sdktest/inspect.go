@@ -2,6 +2,7 @@ package sdktest
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"sync"
 
@@ -25,6 +26,20 @@ func (h *Harness) Host() *host.Host {
 func (h *Harness) Reconciles(key sdk.Key) []host.Reconcile {
 	h.t.Helper()
 	return h.Host().History(key.Kind, key.Namespace, key.Name)
+}
+
+// Warnings returns the API server's distinct warnings to the plugin's watches and recent reconciles, such as
+// of a field that the CRD lacks or a kind that is deprecated.
+func (h *Harness) Warnings() (all []string) {
+	h.t.Helper()
+	for _, store := range h.Host().Status().Stores {
+		all = append(all, store.Warnings...)
+	}
+	for _, r := range h.Host().History("", "", "") {
+		all = append(all, r.Warnings...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // Proxy returns the proxy between the host and the API server, which records its requests and can

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
 	"strconv"
 	"strings"
@@ -36,6 +35,7 @@ type Client struct {
 	base     *url.URL
 	groups   *lru.Cache // apiVersion to *group
 	observed func(verb string, status int, took time.Duration)
+	schemas  schemaIndex
 	// changed is closed and replaced when discovery finds a kind at other paths.
 	changed atomic.Pointer[chan struct{}]
 }
@@ -94,6 +94,9 @@ var methods = map[string]string{
 
 func (r *Request) writes() bool { return methods[r.Verb] != "" }
 
+// stores reports whether the request could change what the API server stores.
+func (r *Request) stores() bool { return r.writes() && !r.Query.Has("dryRun") }
+
 // Response is a successful response, read whole.
 type Response struct {
 	Status      int
@@ -128,7 +131,7 @@ func (c *Client) open(ctx context.Context, r *Request) (*http.Response, error) {
 		}
 		body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
 		_ = resp.Body.Close()
-		failure := r.statusError(resp.StatusCode, body)
+		failure := r.statusError(resp.StatusCode, resp.Header, body)
 		if failure.Code == abi.CodeKindNotServed && r.Resource.Plural != "" {
 			c.forget(r.Resource.APIVersion)
 		}
@@ -145,12 +148,10 @@ func (c *Client) open(ctx context.Context, r *Request) (*http.Response, error) {
 }
 
 func (c *Client) attempt(ctx context.Context, r *Request, path string) (*http.Response, error) {
-	var connected atomic.Bool
 	if r.writes() {
 		if err := r.Fence(); err != nil {
 			return nil, err
 		}
-		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	}
 	target := *c.base
 	target.Path, target.RawPath, target.RawQuery = strings.TrimSuffix(target.Path, "/")+path, "", r.Query.Encode()
@@ -161,36 +162,20 @@ func (c *Client) attempt(ctx context.Context, r *Request, path string) (*http.Re
 	if r.As != "" {
 		req.Header.Set("Impersonate-User", "system:serviceaccount:"+string(r.As))
 	}
+	body := &fencedBody{fence: r.Fence}
 	if r.writes() {
-		req.Method, req.ContentLength = methods[r.Verb], int64(len(r.Body))
+		body.text = r.wireBody()
+		req.Method, req.ContentLength, req.GetBody = methods[r.Verb], int64(len(body.text)), body.open
 		req.Header.Set("Content-Type", r.ContentType)
-		// The transport may wait for a connection, or repeat a request by itself. It does nothing
-		// without the body, so the body asks the fence again.
-		req.GetBody = func() (io.ReadCloser, error) {
-			return io.NopCloser(&fencedReader{r.Fence, bytes.NewReader(r.Body)}), nil
-		}
-		req.Body, _ = req.GetBody()
+		req.Body, _ = body.open()
 	}
 	start := time.Now()
 	resp, err := c.http.Do(req)
 	if err != nil {
 		c.observed(r.Verb, 0, time.Since(start))
-		return nil, r.transportError(err, connected.Load())
+		return nil, r.transportError(err, body.withdraw())
 	}
 	c.observed(r.Verb, resp.StatusCode, time.Since(start))
+	passWarnings(ctx, resp.Header)
 	return resp, nil
-}
-
-type fencedReader struct {
-	fence func() error
-	rest  *bytes.Reader
-}
-
-func (f *fencedReader) Read(p []byte) (int, error) {
-	if f.rest.Len() > 0 {
-		if err := f.fence(); err != nil {
-			return 0, err
-		}
-	}
-	return f.rest.Read(p)
 }

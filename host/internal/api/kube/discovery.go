@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -28,6 +29,20 @@ type Resource struct {
 	Namespaced    bool
 	// subresources holds the type that each one takes and gives.
 	subresources map[string]*object.Type
+	verbs        []string
+	// others are further resources of the same kind, which some aggregated APIs have.
+	others []*Resource
+}
+
+// Has reports whether the resource supports a verb. One that lists none is taken to support all.
+func (r *Resource) Has(verb string) bool { return len(r.verbs) == 0 || slices.Contains(r.verbs, verb) }
+
+// For returns the kind's resource that supports a verb, which is r itself for nearly every kind.
+func (r *Resource) For(verb, subresource string) *Resource {
+	if i := slices.IndexFunc(r.others, func(o *Resource) bool { return o.Has(verb) }); i >= 0 && subresource == "" && !r.Has(verb) {
+		return r.others[i]
+	}
+	return r
 }
 
 // TypeOf returns the type of a subresource that Resolve has found, or of the resource itself.
@@ -74,14 +89,19 @@ func (d *discovered) find(t object.Type, subresource string) (*Resource, error) 
 	return r, nil
 }
 
-// Known returns a kind's resource if that takes no request.
+// Known returns a kind's resource as it was last found, if it was.
 func (c *Client) Known(t object.Type) *Resource {
+	r, _ := c.known(t)
+	return r
+}
+
+func (c *Client) known(t object.Type) (r *Resource, stale bool) {
 	if g, ok := c.groups.Get(t.APIVersion); ok {
-		if d := g.(*group).latest.Load(); d != nil && !g.(*group).stale.Load() {
-			return d.kinds[t.Kind]
+		if d := g.(*group).latest.Load(); d != nil {
+			return d.kinds[t.Kind], g.(*group).stale.Load()
 		}
 	}
-	return nil
+	return nil, false
 }
 
 // Resolve finds the resource of a kind, and checks that it has the subresource, if one is given.
@@ -89,7 +109,7 @@ func (c *Client) Resolve(ctx context.Context, t object.Type, subresource string)
 	if err := checkSubresource(subresource); err != nil {
 		return nil, err
 	}
-	if r := c.Known(t); r != nil && r.TypeOf(subresource) != nil {
+	if r, stale := c.known(t); r != nil && !stale && r.TypeOf(subresource) != nil {
 		return r, nil
 	}
 	return c.lookUp(ctx, t, subresource, time.Now().Add(-missTTL))
@@ -160,11 +180,21 @@ func (c *Client) discover(ctx context.Context, apiVersion string) (map[string]*R
 
 func kindsOf(apiVersion string, listed []metav1.APIResource) map[string]*Resource {
 	kinds, plurals := map[string]*Resource{}, map[string]*Resource{}
+	// Of a kind's resources, the main one is the first that can be watched, or else listed, or else read.
+	rank := func(r metav1.APIResource) int {
+		return slices.IndexFunc([]string{"watch", "list", "get", ""}, func(verb string) bool { return verb == "" || slices.Contains(r.Verbs, verb) })
+	}
+	slices.SortStableFunc(listed, func(a, b metav1.APIResource) int { return rank(a) - rank(b) })
 	for _, r := range listed {
 		t := &object.Type{APIVersion: apiVersion, Kind: r.Kind}
-		if kinds[r.Kind] == nil && r.Name != "" && CheckSegment("resource", r.Name) == nil && CheckType(*t) == nil {
-			kinds[r.Kind] = &Resource{Type: t, Group: GroupOf(apiVersion), Plural: r.Name, Namespaced: r.Namespaced, subresources: map[string]*object.Type{}}
-			plurals[r.Name] = kinds[r.Kind]
+		if r.Name == "" || CheckSegment("resource", r.Name) != nil || CheckType(*t) != nil {
+			continue
+		}
+		res := &Resource{Type: t, Group: GroupOf(apiVersion), Plural: r.Name, Namespaced: r.Namespaced, subresources: map[string]*object.Type{}, verbs: r.Verbs}
+		if main := kinds[r.Kind]; main != nil {
+			main.others = append(main.others, res)
+		} else {
+			kinds[r.Kind], plurals[r.Name] = res, res
 		}
 	}
 	for _, r := range listed {

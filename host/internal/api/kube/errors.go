@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -65,11 +64,19 @@ func (r *Request) describe() string {
 	return strings.TrimSpace(r.Verb + " " + what + " " + r.Name.String())
 }
 
-func (r *Request) transportError(err error, connected bool) error {
+// ErrUnreadable is in the error for an answer that came whole, and that the host cannot parse.
+var ErrUnreadable = Errorf(abi.CodeUnavailable, "unreadable answer from the API server")
+
+func (r *Request) unreadable(err error) error {
+	return fmt.Errorf("%s: %w: %s", r.describe(), ErrUnreadable, err.Error())
+}
+
+// transportError is for a request that got no whole answer. sent says that the API server may have all of it.
+func (r *Request) transportError(err error, sent bool) error {
 	if e, ok := errors.AsType[*url.Error](err); ok {
 		err = e.Err
 	}
-	if connected && r.writes() {
+	if sent && r.stores() {
 		return Errorf(abi.CodeOutcomeUnknown, "%s: no answer from the API server, so it may or may not have happened: %v", r.describe(), err)
 	}
 	if r.writes() {
@@ -78,66 +85,4 @@ func (r *Request) transportError(err error, connected bool) error {
 		}
 	}
 	return Errorf(abi.CodeUnavailable, "%s: no answer from the API server: %v", r.describe(), err)
-}
-
-func (r *Request) statusError(httpStatus int, body []byte) *abi.Error {
-	var st metav1.Status
-	if json.Unmarshal(body, &st) != nil || st.Kind != "Status" {
-		st = metav1.Status{Message: fmt.Sprintf("%s: the API server answered %d: %.200s", r.describe(), httpStatus, strings.TrimSpace(string(body)))}
-	}
-	if st.Details == nil {
-		st.Details = &metav1.StatusDetails{}
-	}
-	e := &abi.Error{Message: st.Message, Status: httpStatus, Reason: string(st.Reason), Code: r.classify(httpStatus, &st)}
-	for _, c := range st.Details.Causes {
-		e.Causes = append(e.Causes, abi.ErrorCause{Reason: string(c.Type), Message: c.Message, Field: c.Field})
-		if c.Type == "NamespaceTerminating" {
-			e.Code = abi.CodeNamespaceTerminating
-		}
-	}
-	if e.Code == abi.CodeKindNotServed {
-		e.Message = fmt.Sprintf("%s: the API server does not serve this in %s; is its CRD installed?", r.describe(), r.Resource.APIVersion)
-	}
-	return e
-}
-
-func (r *Request) classify(httpStatus int, st *metav1.Status) abi.Code {
-	switch httpStatus {
-	case http.StatusNotFound:
-		return r.classifyNotFound(st.Details)
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return abi.CodeForbidden
-	case http.StatusConflict:
-		if st.Reason == metav1.StatusReasonAlreadyExists {
-			return abi.CodeAlreadyExists
-		}
-		return abi.CodeConflict
-	case http.StatusRequestEntityTooLarge:
-		return abi.CodeTooLarge
-	case http.StatusTooManyRequests:
-		return abi.CodeUnavailable
-	}
-	switch {
-	case httpStatus >= http.StatusBadRequest && httpStatus < http.StatusInternalServerError:
-		return abi.CodeInvalid
-	case r.writes():
-		return abi.CodeOutcomeUnknown
-	}
-	return abi.CodeUnavailable
-}
-
-// classifyNotFound gives CodeNotFound only where the server names the very object.
-func (r *Request) classifyNotFound(d *metav1.StatusDetails) abi.Code {
-	switch {
-	case d.Name == "":
-		return abi.CodeKindNotServed
-	case d.Kind == "namespaces" && r.Resource.Namespaced:
-		if r.Verb == "apply" || r.Verb == "create" && r.Subresource == "" {
-			return abi.CodeNamespaceNotFound
-		}
-		return abi.CodeNotFound
-	case d.Name == r.Name.Name:
-		return abi.CodeNotFound
-	}
-	return abi.CodeInvalid
 }

@@ -69,6 +69,9 @@ func checkSubresource(name string) error {
 }
 
 func (r *Request) path() (string, error) {
+	if r.Resource == openAPI {
+		return "/openapi/v3", nil
+	}
 	collection := r.Verb == "list" || r.Verb == "watch" || r.Verb == "create" && r.Subresource == ""
 	if err := r.Resource.CheckName(r.Name, !collection); err != nil {
 		return "", err

@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"unsafe"
 
-	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/object"
 )
 
@@ -56,10 +55,6 @@ func (c *Client) Get(ctx context.Context, as Account, res *Resource, name object
 		return nil, r.unreadable(err)
 	}
 	return o, nil
-}
-
-func (r *Request) unreadable(err error) error {
-	return Errorf(abi.CodeUnavailable, "%s: unreadable answer from the API server: %v", r.describe(), err)
 }
 
 func (s Scope) parse(text string) (*object.Object, error) {

@@ -2,9 +2,11 @@ package kube
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -71,8 +73,11 @@ func (s *Stream) Next() (Event, error) {
 		return Event{}, err
 	}
 	text := Text(line)
-	body := gjson.Get(text, "object")
 	var e Event
+	if !gjson.Valid(text) {
+		return e, s.request.unreadable(errors.New("an event is not JSON"))
+	}
+	body := gjson.Get(text, "object")
 	switch kind := watch.EventType(gjson.Get(text, "type").Str); kind {
 	case watch.Added:
 		e.Type = watch.Added
@@ -83,12 +88,15 @@ func (s *Stream) Next() (Event, error) {
 	case watch.Bookmark:
 		e.Type = watch.Bookmark
 	case watch.Error:
-		return e, s.request.statusError(int(body.Get("code").Int()), []byte(body.Raw))
+		return e, s.request.statusError(cmp.Or(int(body.Get("code").Int()), http.StatusInternalServerError), nil, []byte(body.Raw))
 	default:
 		return e, s.request.unreadable(Errorf(abi.CodeUnavailable, "an event of type %.40q", kind))
 	}
 	if e.Object, err = s.scope.parse(body.Raw); err != nil {
 		return e, s.request.unreadable(err)
+	}
+	if e.Type != watch.Bookmark && e.Object.Name.Name == "" {
+		return e, s.request.unreadable(errors.New("an event's object has no name"))
 	}
 	return e, nil
 }

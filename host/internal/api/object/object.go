@@ -148,6 +148,11 @@ func (o *Object) Metadata(t *Type) *Object {
 // Whole reports whether the body is held as well as the metadata.
 func (o *Object) Whole() bool { return o.body != "" }
 
+// SameText reports whether two states hold the same JSON.
+func (o *Object) SameText(other *Object) bool {
+	return o.meta == other.meta && (o.dictionary == other.dictionary && o.body == other.body || o.text() == other.text())
+}
+
 // Size is the number of bytes that the object's text occupies, packed or not.
 func (o *Object) Size() int { return len(o.meta) + len(o.body) }
 

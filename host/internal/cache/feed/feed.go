@@ -30,6 +30,7 @@ type feed struct {
 	failure    *abi.Error
 	lastError  string
 	lastFailed time.Time
+	warnings   []string
 	// stale says that the store has not answered Hub.Refresh.
 	stale bool
 	// interrupt ends the open watch, and relist then makes the next step a list.
@@ -69,6 +70,7 @@ func (h *Hub) feedOf(r *resource, scope kube.Scope) *feed {
 	}
 	f.store = r.set.Add(store.Scope{Type: scope.Resource.Type, Filter: scope.Filter, MetadataOnly: scope.MetadataOnly}, f.emit)
 	r.feeds[id], r.feedOf[f.store] = f, f
+	ctx = kube.WithCaller(ctx, &kube.Caller{Warn: f.warn})
 	h.running.Go(func() { f.follow(ctx) })
 	h.running.Go(func() { f.sweep(ctx) })
 	return f
@@ -176,12 +178,20 @@ func (f *feed) fail(err error) {
 	}
 }
 
+func (f *feed) warn(text string) {
+	f.update(func() { f.warnings = status.AddWarning(f.warnings, text) })
+	if _, logged := f.hub.warned.Get(text); !logged {
+		f.hub.warned.Add(text, nil)
+		f.hub.opts.Log.Warn("warning from the API server", "resource", f.Resource.Plural, "warning", text)
+	}
+}
+
 func (f *feed) status() status.Store {
 	s := status.Store{
 		APIVersion: f.Resource.APIVersion, Resource: f.Resource.Plural, Namespace: f.Filter.Namespace,
 		LabelSelector: f.Filter.LabelSelector(), FieldSelector: f.Filter.FieldSelector(), MetadataOnly: f.MetadataOnly,
 		ServiceAccount: strings.Replace(string(f.As), ":", "/", 1),
-		State:          f.state().State, LastError: f.lastError, LastFailed: f.lastFailed,
+		State:          f.state().State, LastError: f.lastError, LastFailed: f.lastFailed, Warnings: slices.Clone(f.warnings),
 	}
 	s.Objects, s.Bytes, s.Unconfirmed = f.store.Stats()
 	for _, u := range f.users {

@@ -16,88 +16,75 @@ import (
 	"github.com/davit-run/davit/host/internal/cache/store"
 )
 
-const (
-	// listTimeout bounds a whole list, and streamSilence a pause within a streaming one.
-	listTimeout   = 5 * time.Minute
-	streamSilence = 10 * time.Second
-	// healthy is how long a watch must have lasted for the next one to start without delay.
-	healthy = time.Second
-)
+// listTimeout bounds a whole list, and streamSilence a pause within a streaming one.
+const listTimeout, streamSilence = 5 * time.Minute, 10 * time.Second
 
-// step is a state of the loop that fills a store.
-type step int
+// follower keeps a feed's store in step with the API server.
+type follower struct {
+	*feed
+	client *kube.Client
+	plan   plan
+	// schema is the kind's kube.SchemaID from before the last list.
+	schema string
+}
 
-const (
-	stepStream step = iota // list through a watch, and go on with it
-	stepList               // list page by page
-	stepWatch              // watch from where the store stands
-	stepProbe              // check that the API server is not behind the store, then watch
-)
-
-// Retry spaces the attempts of whatever keeps a watch from starting.
-var Retry = backoff.Schedule{First: 100 * time.Millisecond, Longest: 5 * time.Second}
-
-// follow keeps the store in step with the API server until ctx ends.
+// follow runs until ctx ends.
 func (f *feed) follow(ctx context.Context) {
-	next, failures := f.firstStep(), 0
-	for ctx.Err() == nil {
-		ran, start := next, time.Now()
-		attempt, relist := f.beginAttempt(ctx)
-		if relist {
-			ran = stepList // plain, because a watch is what has just let the store down
-		}
-		var err error
-		next, err = f.run(attempt, ran)
-		interrupted := attempt.Err() != nil
-		f.update(func() { f.interrupt() })
-		switch {
-		case interrupted:
-			continue
-		case kube.Expired(err):
-			next = f.firstStep()
-		case err != nil:
-			f.fail(err)
-			if kube.Is(err, abi.CodeKindNotServed) {
-				next = f.firstStep()
-				// If the kind is now served as another resource, its watches hear of that, and move.
-				_, _ = f.hub.opts.Client.Resolve(ctx, *f.Resource.Type, "")
-			}
-		case ran == stepList || ran == stepProbe || next == stepList:
-			continue
-		}
-		failures++
-		if time.Since(start) >= healthy && !kube.Is(err, abi.CodeUnavailable) {
-			failures = 0
-		} else {
-			backoff.Sleep(ctx, Retry.After(failures))
-		}
-	}
-}
-
-func (f *feed) firstStep() step {
+	fl := &follower{feed: f, client: f.hub.opts.Client, plan: plan{first: stepList}}
 	if f.hub.opts.Streaming {
-		return stepStream
+		fl.plan.first = stepStream
 	}
-	return stepList
+	for next := fl.plan.first; ctx.Err() == nil; {
+		attempt, interrupt := context.WithCancel(ctx)
+		f.update(func() {
+			f.interrupt = interrupt
+			if f.relist || f.store.Rewound() {
+				next = stepList // plain, because a watch is what has just let the store down
+			}
+		})
+		start := time.Now()
+		o := fl.run(attempt, next)
+		interrupted := attempt.Err() != nil
+		interrupt()
+		if interrupted {
+			continue
+		}
+		var wait time.Duration
+		var failure error
+		next, wait, failure = fl.plan.after(o, time.Since(start))
+		if failure != nil {
+			f.fail(failure)
+		}
+		if kube.Is(failure, abi.CodeKindNotServed) {
+			// If the kind is now served as another resource, its watches hear of that, and move.
+			_, _ = fl.client.Resolve(ctx, *f.Resource.Type, "")
+		}
+		backoff.Sleep(ctx, wait)
+	}
 }
 
-func (f *feed) beginAttempt(ctx context.Context) (_ context.Context, relist bool) {
-	f.resource.mu.Lock()
-	defer f.resource.mu.Unlock()
-	ctx, f.interrupt = context.WithCancel(ctx)
-	return ctx, f.relist || f.store.Rewound()
-}
-
-func (f *feed) run(ctx context.Context, s step) (step, error) {
+func (f *follower) run(ctx context.Context, s step) outcome {
+	if s == stepWatch {
+		return f.watch(ctx)
+	}
+	// A CRD's defaults and pruning are applied when an object is read, so a new schema changes objects with no
+	// event and at the same version. A change of a CRD, or of the API server, always ends the open watch.
+	if schema, err := f.client.SchemaID(ctx, f.Resource.APIVersion); err == nil && schema != f.schema {
+		if f.schema != "" {
+			_, _ = f.client.Rediscover(ctx, *f.Resource.Type) // its scope may have changed too
+		}
+		f.schema = schema
+		if s == stepProbe {
+			s = f.plan.first
+		}
+	}
 	switch s {
 	case stepStream:
 		return f.stream(ctx)
 	case stepList:
 		return f.list(ctx)
-	case stepProbe:
-		return f.probe(ctx)
 	}
-	return f.watch(ctx)
+	return f.probe(ctx)
 }
 
 func (f *feed) beginList() (l store.Listing) {
@@ -118,33 +105,33 @@ func (f *feed) replace(l store.Listing, version object.Version, items []*object.
 	f.hub.opts.Listed(f.Resource.Plural)
 }
 
-func (f *feed) list(ctx context.Context) (step, error) {
+func (f *follower) list(ctx context.Context) outcome {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	l := f.beginList()
 	defer f.endList()
-	page, err := f.hub.opts.Client.List(ctx, f.Scope)
+	page, err := f.client.List(ctx, f.Scope)
 	if err != nil {
-		return stepList, err
+		return outcome{next: stepList, err: err}
 	}
 	f.replace(l, page.Version, page.Items)
-	return stepWatch, nil
+	return outcome{next: stepWatch}
 }
 
-// stream falls back to a plain list if the API server refuses or stalls.
-func (f *feed) stream(ctx context.Context) (step, error) {
+// stream falls back to a plain list if the API server refuses or stalls. That reports the error, if it lasts.
+func (f *follower) stream(ctx context.Context) outcome {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	deadline := time.AfterFunc(streamSilence, cancel)
 	defer deadline.Stop()
 	l, opened := f.beginList(), time.Now()
 	defer f.endList()
-	events, err := f.hub.opts.Client.Watch(ctx, f.Scope, "", f.hub.opts.Timeout)
+	events, err := f.client.Watch(ctx, f.Scope, "", f.hub.opts.Timeout)
 	if err != nil {
 		if status := kube.AsError(err).Status; ctx.Err() == nil && (status == 0 || status == http.StatusForbidden || status == http.StatusNotFound) {
-			return stepStream, err
+			return outcome{next: stepStream, err: err}
 		}
-		return stepList, nil
+		return outcome{next: stepList}
 	}
 	defer events.Close()
 	var items []*object.Object
@@ -152,7 +139,7 @@ func (f *feed) stream(ctx context.Context) (step, error) {
 		e, err := events.Next()
 		switch {
 		case err != nil || e.Type != k8swatch.Added && e.Type != k8swatch.Bookmark:
-			return stepList, nil //nolint:nilerr // The plain list reports the error, if it lasts.
+			return outcome{next: stepList}
 		case e.EndsInitialEvents():
 			deadline.Reset(f.patience() - time.Since(opened))
 			f.replace(l, e.Object.Version, items)
@@ -167,36 +154,44 @@ func (f *feed) stream(ctx context.Context) (step, error) {
 // patience is how long the host waits for the API server to end a watch, as it was asked to.
 func (f *feed) patience() time.Duration { return f.hub.opts.Timeout * 3 / 2 }
 
-func (f *feed) watch(ctx context.Context) (step, error) {
+func (f *follower) watch(ctx context.Context) outcome {
 	ctx, cancel := context.WithTimeout(ctx, f.patience())
 	defer cancel()
 	var from object.Version
 	f.update(func() { from = f.store.Resume() })
 	if from == "" {
-		return stepList, kube.Errorf(abi.CodeKindNotServed, "%s have no resourceVersion, so they cannot be watched", f.Resource.Plural)
+		return outcome{err: errUnversioned}
 	}
-	events, err := f.hub.opts.Client.Watch(ctx, f.Scope, from, f.hub.opts.Timeout)
+	events, err := f.client.Watch(ctx, f.Scope, from, f.hub.opts.Timeout)
 	if err != nil {
-		return stepProbe, err
+		return outcome{next: stepProbe, err: err, watched: true}
 	}
 	defer events.Close()
 	return f.consume(ctx, events)
 }
 
-func (f *feed) consume(ctx context.Context, events *kube.Stream) (step, error) {
-	f.update(func() { f.failure = nil })
-	for {
+func (f *follower) consume(ctx context.Context, events *kube.Stream) outcome {
+	recovered := func() { f.update(func() { f.failure = nil }) }
+	if f.plan.suspicious() {
+		defer time.AfterFunc(healthy, recovered).Stop()
+	} else {
+		recovered()
+	}
+	for o := (outcome{next: stepProbe, watched: true}); ; o.events++ {
 		e, err := events.Next()
 		switch {
-		case err == nil:
-		case errors.Is(err, io.EOF) || ctx.Err() != nil || kube.AsError(err).Status == 0:
-			return stepProbe, nil // a closed or cut connection is no failure until reconnecting fails
+		case errors.Is(err, kube.ErrUnreadable):
+			o.next, o.err = stepList, err // a new watch would meet the same event
+		case errors.Is(err, io.EOF) || ctx.Err() != nil || err != nil && kube.AsError(err).Status == 0:
+			// A closed or cut connection is no failure until reconnecting fails.
+		case err != nil:
+			o.err = err
+		case f.observe(e):
+			continue
 		default:
-			return stepProbe, err
+			o.next = stepList
 		}
-		if !f.observe(e) {
-			return stepList, nil
-		}
+		return o
 	}
 }
 
@@ -216,17 +211,17 @@ func (f *feed) observe(e kube.Event) (inOrder bool) {
 
 // probe guards against an API server whose etcd was restored: a watch from a version that it has not
 // reached would stay silent, and then skip whatever happened up to that version.
-func (f *feed) probe(ctx context.Context) (step, error) {
+func (f *follower) probe(ctx context.Context) outcome {
 	ctx, cancel := context.WithTimeout(ctx, f.patience())
 	defer cancel()
 	var from object.Version
 	f.update(func() { from = f.store.Resume() })
-	version, err := f.hub.opts.Client.Version(ctx, f.Scope)
+	version, err := f.client.Version(ctx, f.Scope)
 	switch {
 	case err != nil:
-		return stepProbe, err
+		return outcome{next: stepProbe, err: err}
 	case from.After(version):
-		return stepList, nil
+		return outcome{next: stepList}
 	}
-	return stepWatch, nil
+	return outcome{next: stepWatch}
 }

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/utils/lru"
+
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/store"
@@ -38,6 +40,8 @@ type Hub struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// warned holds the warnings that have been logged.
+	warned *lru.Cache
 
 	mu        sync.Mutex
 	resources map[resourceID]*resource
@@ -57,7 +61,7 @@ type resource struct {
 
 // NewHub returns a hub with no feeds.
 func NewHub(o Options) *Hub {
-	h := &Hub{opts: o, resources: map[resourceID]*resource{}}
+	h := &Hub{opts: o, warned: lru.New(256), resources: map[resourceID]*resource{}}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	return h
 }

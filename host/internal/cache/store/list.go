@@ -34,12 +34,14 @@ func (s *Store) Replace(l Listing, version object.Version, items []*object.Objec
 	for _, o := range items {
 		present[o.Name] = struct{}{}
 		old := s.seen.get(o.Name)
-		if old != nil && old.UID == o.UID && old.Version == o.Version && !s.rewound {
+		// The text can differ at one version, since a CRD's defaults are applied when an object is read.
+		sameVersion := old != nil && old.UID == o.UID && old.Version == o.Version && !s.rewound
+		if sameVersion && old.SameText(o) {
 			continue
 		}
 		s.seen.put(o)
 		if !first {
-			changes = appendMissed(changes, old, o, s.Doubted() || s.own[o.Name] != nil && s.own[o.Name].lossy)
+			changes = appendMissed(changes, old, o, sameVersion || s.Doubted() || s.own[o.Name] != nil && s.own[o.Name].lossy)
 		}
 	}
 	for old := range s.seen.in("", "") {

@@ -43,7 +43,7 @@ func (s *Session) metric(m *abi.Metric) error {
 	for name, value := range m.Labels {
 		m.Labels[name] = s.Redactor.Clean(value, MaxText)
 	}
-	err := s.Metrics.Custom.Record(s.Plugin, m)
+	err := s.Series.Record(m)
 	if kube.Is(err, abi.CodeLimitExceeded) {
 		s.Metrics.Dropped(s.Plugin, "metric")
 	}

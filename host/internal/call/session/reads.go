@@ -20,14 +20,18 @@ const (
 	maxIndexValue = 1 << 10
 )
 
-func (s *Session) resource(ctx context.Context, apiVersion, kind, subresource string) (*kube.Resource, error) {
-	return s.Client.Resolve(ctx, object.Type{APIVersion: apiVersion, Kind: kind}, subresource)
+func (s *Session) resource(ctx context.Context, verb, apiVersion, kind, subresource string) (*kube.Resource, error) {
+	res, err := s.Client.Resolve(ctx, object.Type{APIVersion: apiVersion, Kind: kind}, subresource)
+	if err != nil {
+		return nil, err
+	}
+	return res.For(verb, subresource), nil
 }
 
 // resolve finds the resource of a key that must name one object.
 func (s *Session) resolve(ctx context.Context, key abi.Key, subresource string) (*kube.Resource, object.Name, error) {
 	name := object.NameOf(key)
-	res, err := s.resource(ctx, key.APIVersion, key.Kind, subresource)
+	res, err := s.resource(ctx, "get", key.APIVersion, key.Kind, subresource)
 	if err != nil {
 		return nil, name, err
 	}
@@ -87,7 +91,7 @@ func (s *Session) list(ctx context.Context, l *abi.List) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	res, err := s.resource(ctx, l.APIVersion, l.Kind, "")
+	res, err := s.resource(ctx, "list", l.APIVersion, l.Kind, "")
 	if err != nil {
 		return nil, err
 	}

@@ -41,6 +41,7 @@ type Version struct {
 	Log      *telemetry.Log
 	Events   *telemetry.Events
 	Metrics  *telemetry.Metrics
+	Series   *telemetry.Series
 	Redactor *telemetry.Redactor
 	// Fields caches parsed lists of paths.
 	Fields *lru.Cache
@@ -76,14 +77,17 @@ type Session struct {
 	*Version
 	Reader    feed.Reader
 	Reconcile *Reconcile
-	// Attrs returns what the host adds to each log line.
-	Attrs func() []slog.Attr
+	// Redactor also hides the Secrets that the guest has been given in this session.
+	Redactor *telemetry.Redactor
+	attrs    func() []slog.Attr
+	caller   kube.Caller
 
 	// Writes lists the first writes, Pause is how long the key should rest after them, and Unknown is when one
 	// last ended without a known outcome. They are for the owner to read once the guest has returned.
-	Writes  []status.Write
-	Pause   time.Duration
-	Unknown time.Time
+	Writes   []status.Write
+	Warnings []string
+	Pause    time.Duration
+	Unknown  time.Time
 
 	// mu serialises calls, which only a natively linked plugin can make at once.
 	mu sync.Mutex
@@ -93,6 +97,22 @@ type Session struct {
 	replaced bool
 }
 
+// Open begins a session. attrs returns what the host adds to each log line.
+func (v *Version) Open(reader feed.Reader, attrs func() []slog.Attr) *Session {
+	s := &Session{Version: v, Reader: reader, Redactor: v.Redactor.Fork(), attrs: attrs}
+	s.caller.Warn = func(text string) {
+		text = s.Redactor.Clean(text, MaxText)
+		s.Warnings = status.AddWarning(s.Warnings, text)
+		s.Log.ServerWarning(text, attrs()...)
+	}
+	return s
+}
+
+// Context marks the requests of a context as made for the session.
+func (s *Session) Context(ctx context.Context) context.Context {
+	return kube.WithCaller(ctx, &s.caller)
+}
+
 // Call serves davit_call.
 func (s *Session) Call(ctx context.Context, text []byte) []byte {
 	s.mu.Lock()
@@ -100,7 +120,7 @@ func (s *Session) Call(ctx context.Context, text []byte) []byte {
 	c, err := message.DecodeCall(text)
 	var reply []byte
 	if err == nil {
-		reply, err = s.dispatch(ctx, c)
+		reply, err = s.dispatch(s.Context(ctx), c)
 	}
 	if err != nil || reply == nil {
 		return message.Reply(abi.Reply{}, err)
@@ -119,7 +139,7 @@ func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
 	case c.Metric != nil:
 		return nil, s.metric(c.Metric)
 	case c.Log != nil:
-		return nil, s.Log.Write(ctx, s.Redactor, c.Log, s.Attrs()...)
+		return nil, s.Log.Write(ctx, s.Redactor, c.Log, s.attrs()...)
 	case s.Reconcile == nil:
 		return nil, kube.Errorf(abi.CodeDenied, "only a reconcile may write, watch, enqueue or record an Event")
 	case c.Create != nil:

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"strings"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
@@ -30,6 +31,9 @@ func idOf(t *object.Type, n object.Name) objectID {
 func (s *Session) saw(o *object.Object, fields object.Fields) {
 	if o == nil {
 		return
+	}
+	if fields.NeedBody() {
+		s.Redactor.Saw(o)
 	}
 	if s.seen == nil {
 		s.seen = map[objectID]seenVersions{}
@@ -88,7 +92,7 @@ func (s *Session) send(ctx context.Context, verb string, w *abi.Write, fields ob
 	if err := s.Reconcile.Fence(); err != nil {
 		return writer.Result{}, err
 	}
-	res, err := s.resource(ctx, w.Key.APIVersion, w.Key.Kind, w.Subresource)
+	res, err := s.resource(ctx, strings.Replace(verb, "apply", "patch", 1), w.Key.APIVersion, w.Key.Kind, w.Subresource)
 	if err != nil {
 		return writer.Result{}, err
 	}

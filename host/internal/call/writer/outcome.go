@@ -23,7 +23,10 @@ func (j *job) send(ctx context.Context, uid string, version object.Version) (Res
 			return Result{}, err
 		}
 		o, err := j.parse(resp)
-		return j.result(o, ""), err
+		if err != nil {
+			return Result{}, kube.Errorf(abi.CodeUnavailable, "%v", err) // a dry run stores nothing
+		}
+		return j.result(o, ""), nil
 	}
 	name, out := j.name, store.Outcome{Unknown: true}
 	pending := j.writer.hub.BeginWrite(j.Resource, j.Author, name, j.edit.GenerateName)

@@ -2,6 +2,7 @@
 package status
 
 import (
+	"slices"
 	"time"
 
 	"github.com/davit-run/davit/abi"
@@ -64,6 +65,16 @@ type Store struct {
 	State       abi.State `json:"state"`
 	LastError   string    `json:"lastError,omitempty"`
 	LastFailed  time.Time `json:"lastFailed,omitzero"`
+	// Warnings are the API server's, such as that the kind is deprecated.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// AddWarning adds to a list that keeps the first eight distinct warnings.
+func AddWarning(list []string, text string) []string {
+	if len(list) >= 8 || slices.Contains(list, text) {
+		return list
+	}
+	return append(list, text)
 }
 
 // Reconcile is one entry of a plugin's bounded history.
@@ -77,8 +88,10 @@ type Reconcile struct {
 	Causes     []abi.Cause   `json:"causes,omitempty"`
 	End        abi.EndReason `json:"end,omitempty"`
 	Writes     []Write       `json:"writes,omitempty"`
-	Outcome    abi.Outcome   `json:"outcome"`
-	Message    string        `json:"message,omitempty"`
+	// Warnings are those that the API server gave to its calls.
+	Warnings []string    `json:"warnings,omitempty"`
+	Outcome  abi.Outcome `json:"outcome"`
+	Message  string      `json:"message,omitempty"`
 	// Next is when the key runs again by itself, if it does.
 	Next time.Time `json:"next,omitzero"`
 }

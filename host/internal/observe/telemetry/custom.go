@@ -31,7 +31,14 @@ var (
 type Custom struct {
 	mu       sync.Mutex
 	families map[string]*family
-	series   map[string]map[string]*series // by plugin, then name and labels
+	current  map[string]*Series // by plugin
+}
+
+// Series are those of one version of a plugin.
+type Series struct {
+	custom *Custom
+	plugin string
+	byID   map[string]*series
 }
 
 // family is a name, which has one type in all plugins.
@@ -48,17 +55,30 @@ type series struct {
 }
 
 func newCustom() *Custom {
-	return &Custom{families: map[string]*family{}, series: map[string]map[string]*series{}}
+	return &Custom{families: map[string]*family{}, current: map[string]*Series{}}
 }
 
-// Record takes a plugin's sample.
-func (c *Custom) Record(plugin string, m *abi.Metric) error {
+// Begin replaces a plugin's series with none, since a new version may change their types and labels.
+func (c *Custom) Begin(plugin string) *Series {
+	c.remove(plugin)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current[plugin] = &Series{custom: c, plugin: plugin, byID: map[string]*series{}}
+	return c.current[plugin]
+}
+
+// Record takes a sample, unless a newer version has begun.
+func (own *Series) Record(m *abi.Metric) error {
+	c := own.custom
 	id, err := seriesID(m)
 	if err != nil {
 		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.current[own.plugin] != own {
+		return nil
+	}
 	f := c.families[m.Name]
 	if f == nil {
 		f = &family{name: m.Name, kind: m.Type}
@@ -66,16 +86,13 @@ func (c *Custom) Record(plugin string, m *abi.Metric) error {
 	if f.kind != m.Type {
 		return kube.Errorf(abi.CodeInvalid, "the metric %s is already a %s; choose another name", m.Name, f.kind)
 	}
-	s := c.series[plugin][id]
+	s := own.byID[id]
 	if s == nil {
-		if len(c.series[plugin]) >= MaxSeries {
+		if len(own.byID) >= MaxSeries {
 			return kube.Errorf(abi.CodeLimitExceeded, "the plugin has %d metric series, which is the limit; use labels with fewer values", MaxSeries)
 		}
-		if c.series[plugin] == nil {
-			c.series[plugin] = map[string]*series{}
-		}
-		s = newSeries(plugin, m, f)
-		c.series[plugin][id], c.families[m.Name] = s, f
+		s = newSeries(own.plugin, m, f)
+		own.byID[id], c.families[m.Name] = s, f
 		f.series++
 	}
 	s.update(m.Value)
@@ -124,17 +141,19 @@ func newSeries(plugin string, m *abi.Metric, f *family) *series {
 	return &series{histogram, f, histogram.Observe}
 }
 
-// Remove deletes a plugin's series.
-func (c *Custom) Remove(plugin string) {
+func (c *Custom) remove(plugin string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, s := range c.series[plugin] {
+	if c.current[plugin] == nil {
+		return
+	}
+	for _, s := range c.current[plugin].byID {
 		s.family.series--
 		if s.family.series == 0 {
 			delete(c.families, s.family.name)
 		}
 	}
-	delete(c.series, plugin)
+	delete(c.current, plugin)
 }
 
 // Describe sends nothing, since the names are not known beforehand.
@@ -144,8 +163,8 @@ func (*Custom) Describe(chan<- *prometheus.Desc) {}
 func (c *Custom) Collect(ch chan<- prometheus.Metric) {
 	c.mu.Lock()
 	var all []prometheus.Metric
-	for _, plugin := range c.series {
-		for _, s := range plugin {
+	for _, plugin := range c.current {
+		for _, s := range plugin.byID {
 			all = append(all, s.Metric)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
+	"k8s.io/utils/lru"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
@@ -27,11 +28,24 @@ type Log struct {
 	limit   *rate.Limiter
 	dropped atomic.Int64
 	onDrop  func()
+	// warned holds the API server's warnings that have been logged.
+	warned *lru.Cache
 }
 
 // NewLog returns a plugin's log. onDrop is called for each line that is over the rate.
 func NewLog(log *slog.Logger, plugin string, onDrop func()) *Log {
-	return &Log{Logger: log.With("plugin", plugin), limit: rate.NewLimiter(logRate, logBurst), onDrop: onDrop}
+	return &Log{Logger: log.With("plugin", plugin), limit: rate.NewLimiter(logRate, logBurst), onDrop: onDrop, warned: lru.New(256)}
+}
+
+// ServerWarning logs a warning of the API server, unless it is among the last 256 distinct ones. text must be clean.
+func (l *Log) ServerWarning(text string, attrs ...slog.Attr) {
+	if _, logged := l.warned.Get(text); logged {
+		return
+	}
+	line := &abi.Log{Level: "warn", Message: "warning from the API server", Attrs: map[string]string{"warning": text}}
+	if l.Write(context.Background(), &Redactor{}, line, attrs...) == nil {
+		l.warned.Add(text, nil)
+	}
 }
 
 var levels = map[string]slog.Level{"debug": slog.LevelDebug, "": slog.LevelInfo, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}

@@ -101,7 +101,7 @@ func (m *Metrics) RemoveController(plugin, name string) {
 // RemovePlugin deletes a plugin's series.
 func (m *Metrics) RemovePlugin(plugin string) {
 	m.remove(prometheus.Labels{"plugin": plugin})
-	m.Custom.Remove(plugin)
+	m.Custom.remove(plugin)
 }
 
 func (m *Metrics) remove(labels prometheus.Labels) {

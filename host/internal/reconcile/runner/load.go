@@ -92,6 +92,7 @@ func (r *Runner) install(p *plugin, v *version) {
 		newest = v.spec
 	}
 	v.restrict(newest)
+	v.calls.Series = r.opts.Metrics.Custom.Begin(p.name)
 	old := p.current
 	p.current, r.plugins[p.name] = v, p
 	p.record.newVersion(v)
@@ -101,8 +102,6 @@ func (r *Runner) install(p *plugin, v *version) {
 		}
 		return
 	}
-	// Its own metrics may change their types and labels.
-	r.opts.Metrics.Custom.Remove(p.name)
 	for name := range old.controllers {
 		if v.controllers[name] == nil {
 			r.opts.Metrics.RemoveController(p.name, name)

@@ -23,7 +23,7 @@ type reconcile struct {
 	work       *queue.Work
 	version    *version
 	controller *controller
-	session    session.Session
+	session    *session.Session
 	// unrecorded holds the kinds that were read while no readers watch could take note.
 	unrecorded map[string]bool
 
@@ -47,10 +47,12 @@ func (r *run) reconcile(w *queue.Work) {
 		r.queue.Done(w, queue.Result{Outcome: abi.OutcomeTerminal})
 		return
 	}
-	c.session = session.Session{Version: &v.calls, Reader: c.controller.reader, Attrs: c.attrs}
+	c.session = v.calls.Open(c.controller.reader, c.attrs)
 	started := time.Now()
 	c.invoke()
 	took := time.Since(started)
+	// Before it is cut into lines, since a Secret can have several.
+	c.result.Message = c.session.Redactor.Clean(c.result.Message, 2*maxFaultText)
 	r.term.noteUnknown(c.session.Unknown)
 
 	r.mu.Lock()
@@ -79,12 +81,18 @@ var requestBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // invoke finds the key's object and calls the guest.
 func (c *reconcile) invoke() {
 	w, fields := c.work, c.controller.fields
-	s, err := c.version.table.Subject(c.guests, c.controller.reader, w, fields.NeedBody(), c.version.calls.Timeout)
+	s, err := c.version.table.Subject(c.session.Context(c.guests), c.controller.reader, w, fields.NeedBody(), c.version.calls.Timeout)
 	if err != nil {
 		c.result, c.waiting = abi.Result{Outcome: abi.OutcomeRetry, Message: "waiting to read the key's object: " + err.Error()}, true
 		return
 	}
+	if c.queue.Dropped(w) { // its watch has just ended, so the search may have missed that one
+		c.result.Outcome = abi.OutcomeDone
+		return
+	}
 	c.end = s.End
+	c.session.Redactor.Saw(s.Object)
+	c.session.Redactor.Saw(s.Last)
 	c.session.Reconcile = &session.Reconcile{
 		Key: c, Author: store.Author{Plugin: c.plugin.name, Controller: w.Controller, Key: w.Key},
 		Object: s.Object, Last: s.Last, Fields: fields, OnSavedApply: c.controller.metrics.Applies.Inc,
@@ -111,7 +119,8 @@ func (c *reconcile) record(started time.Time, took time.Duration, next time.Time
 	cause, _, _ := strings.Cut(c.result.Message, "\n")
 	c.plugin.record.add(status.Reconcile{
 		Plugin: c.plugin.name, Controller: c.work.Controller, Key: c.work.Key, Term: c.term.Number(), Started: started, Seconds: took.Seconds(),
-		Causes: c.work.Causes, End: c.end, Writes: c.session.Writes, Outcome: c.result.Outcome, Message: c.session.Redactor.Clean(cause, session.MaxText), Next: next,
+		Causes: c.work.Causes, End: c.end, Writes: c.session.Writes, Warnings: c.session.Warnings,
+		Outcome: c.result.Outcome, Message: c.session.Redactor.Clean(cause, session.MaxText), Next: next,
 	}, c.faulted)
 	label := string(c.result.Outcome)
 	if c.faulted {

@@ -69,7 +69,10 @@ func (t *Table) add(r *registration, spec, leaving *Spec) (err error) {
 	t.registered[r.owner][r.name] = r
 	t.registrations++
 	r.watch.registrations[r] = struct{}{}
-	r.watch.replayed = false // a late joiner gets the existing objects
+	// A key that joins a watch for the sake of other keys, as a policy does, has them all run again.
+	if !spec.serves(r.owner) {
+		r.watch.replayed = false
+	}
 	return nil
 }
 

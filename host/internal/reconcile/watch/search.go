@@ -157,6 +157,8 @@ func (s *search) place(ctx context.Context, o *object.Object) (finding, error) {
 		switch {
 		case err != nil:
 			return finding{}, err
+		case len(items) > 0 && items[0].Name != s.name:
+			return finding{}, errors.New("the kind has changed its scope")
 		case len(items) > 0:
 			return finding{object: items[0]}, nil
 		case !filter.Selective():

@@ -230,6 +230,11 @@ func (s *Spec) reach() queue.ID {
 	return queue.ID{Controller: s.Controller, Key: key}
 }
 
+// serves reports whether the watch tells a key of what that key itself depends on: its reads or its children.
+func (s *Spec) serves(id queue.ID) bool {
+	return id.Controller == s.Controller && (s.Wake.Mode == abi.WakeReaders || s.Wake.Mode != abi.WakeSelf && s.reaches(id.Key))
+}
+
 // reaches reports whether the watch could wake a key of its controller without help from a read.
 func (s *Spec) reaches(key abi.Key) bool {
 	switch s.Wake.Mode {

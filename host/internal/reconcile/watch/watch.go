@@ -82,9 +82,12 @@ func (w *watch) bind(res, target *kube.Resource) {
 	p := w.table.Policy()
 	same := w.subscription != nil && w.as == p.Account() && res.Same(w.resource) && target.Same(w.target)
 	w.resource, w.target, w.as, w.problem = res, target, p.Account(), nil
-	if err := w.spec.Check(p, res); err != nil {
+	switch err := w.spec.Check(p, res); {
+	case err != nil:
 		w.problem = kube.AsError(err)
-	} else if same {
+	case !res.Has("watch") || !res.Has("list"):
+		w.problem = &abi.Error{Code: abi.CodeKindNotServed, Message: "the API server lacks the verb watch for " + res.Plural + "; read them on a timer instead"}
+	case same:
 		return
 	}
 	if old := w.subscription; old != nil {
