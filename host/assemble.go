@@ -34,7 +34,7 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 	h.contact = &contact{client: h.client, server: cluster.Host, made: make(chan struct{})}
 	if h.elector, err = leader.New(leader.Options{
 		REST: cluster, Elect: c.LeaderElect, Namespace: c.LeaseNamespace, Name: c.LeaseName, Duration: c.LeaseDuration,
-		Log: h.log, Metrics: metrics,
+		Plugins: func() leader.Plugins { return h.supervisor.ForElection() }, Log: h.log, Metrics: metrics,
 	}); err != nil {
 		return err
 	}

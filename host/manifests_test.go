@@ -5,11 +5,16 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host"
@@ -90,6 +95,7 @@ func TestThePrintedRBACIsAllThatAHostNeeds(t *testing.T) {
 			login := base64.StdEncoding.EncodeToString([]byte("puller:hunter2"))
 			e.applySecret("pull", fmt.Sprintf(`type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: '{"auths":{%q:{"auth":%q}}}'}`, server.URL, login))
 			e.awaitResource("Running", "CurrentVersion")
+			e.awaitEvents("Warning LoadFailed", "Normal Recovered")
 			e.wantServedBy("v1")
 			e.contains(e.Get(e.ConfigMap("held")).Raw, own)
 
@@ -103,6 +109,60 @@ func TestThePrintedRBACIsAllThatAHostNeeds(t *testing.T) {
 				t.Errorf("the lease is still held by %s", holder)
 			}
 		})
+	}
+}
+
+func TestThePrintedFlowSchemaMatchesTheHostsLeaseAndNothingElse(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.install("app", e.guest("v1"))
+	e.ApplyAll(e.manifests(host.ManifestOptions{Name: "shard", Namespace: e.NS}))
+	e.ApplyAll(e.manifests(host.ManifestOptions{Name: "shard", Namespace: e.NS, Plugin: e.dir}))
+	flowSchema := abi.Key{APIVersion: "flowcontrol.apiserver.k8s.io/v1", Kind: "FlowSchema", Name: e.NS + ".shard.lease"}
+	hosttest.Eventually(t, "its priority level is found", func() bool {
+		return e.Get(flowSchema).Get(`status.conditions.#(type=="Dangling").status`).Str == "False"
+	})
+
+	// The API server names in each response the FlowSchema that it used.
+	uid := e.Get(flowSchema).Get("metadata.uid").Str
+	var matched sync.Map // by method and path
+	observed := func(account string) *rest.Config {
+		config := e.Account(account)
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return promhttp.RoundTripperFunc(func(r *http.Request) (*http.Response, error) {
+				response, err := next.RoundTrip(r)
+				if err == nil {
+					matched.Store(account+" "+r.Method+" "+r.URL.Path, response.Header.Get(flowcontrolv1.ResponseHeaderMatchedFlowSchemaUID) == uid)
+				}
+				return response, err
+			})
+		})
+		return config
+	}
+	leases := "/apis/coordination.k8s.io/v1/namespaces/" + e.NS + "/leases"
+	get := func(account, path string) bool {
+		_ = discovery.NewDiscoveryClientForConfigOrDie(observed(account)).RESTClient().Get().AbsPath(path).Do(t.Context()) // a refusal is classified too
+		result, answered := matched.LoadAndDelete(account + " GET " + path)
+		e.must(hosttest.Expect(answered, "no answer for %s", path))
+		return result.(bool)
+	}
+	hosttest.Eventually(t, "the FlowSchema is in force", func() bool { return get("shard", leases+"/shard") })
+	if get("other", leases+"/shard") || get("shard", "/apis/coordination.k8s.io/v1/namespaces/default/leases/shard") {
+		t.Error("it matches another account, or another namespace")
+	}
+
+	h := e.start(observed("shard"), withElection, func(c *host.Config) { c.LeaseName = "shard" })
+	e.wantServedBy("v1")
+	h.Stop()
+	var got []string
+	for request, result := range matched.Range {
+		if result.(bool) {
+			got = append(got, request.(string))
+		}
+	}
+	slices.Sort(got)
+	if want := []string{"shard GET " + leases, "shard GET " + leases + "/shard", "shard POST " + leases, "shard PUT " + leases + "/shard"}; !slices.Equal(got, want) {
+		t.Errorf("it matched %q, want %q", got, want)
 	}
 }
 

@@ -1,7 +1,10 @@
 package host
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"time"
 )
@@ -10,8 +13,8 @@ import (
 // Deployment's default progress deadline.
 const warmUpLimit = 5 * time.Minute
 
-// readiness is reached once, and lasts until shutdown: a later reload or outage is no reason to
-// take a host out of service.
+// readiness tracks the warm-up, which is reached once and lasts until shutdown: a later reload or outage
+// is no reason to take a host out of service.
 type readiness struct {
 	mu             sync.Mutex
 	connected      time.Time
@@ -44,10 +47,16 @@ func (r *readiness) check(now time.Time, cold error) error {
 	return cold
 }
 
+// ready returns why the host is not ready. Lacking a plugin that another replica runs has no time limit,
+// since a rollout that went on would stop that plugin.
 func (h *Host) ready() error {
-	cold := h.contact.err()
-	if cold == nil {
-		cold = h.supervisor.Warm()
+	lacking, known := h.elector.Lacks()
+	cold := cmp.Or(h.contact.err(), h.supervisor.Warm())
+	if cold == nil && !known {
+		cold = errors.New("the lease has not been read yet")
 	}
-	return h.readiness.check(time.Now(), cold)
+	if err := h.readiness.check(time.Now(), cold); err != nil || len(lacking) == 0 {
+		return err
+	}
+	return fmt.Errorf("another replica runs plugins that this one does not: %s; davit status says why", strings.Join(lacking, ", "))
 }

@@ -66,6 +66,24 @@ func (e env) awaitResource(ready, available string) (status gjson.Result) {
 	return status
 }
 
+// awaitEvents waits until the test's Plugin has Events of exactly these types and reasons, and returns their messages.
+func (e env) awaitEvents(want ...string) (messages string) {
+	e.T.Helper()
+	uid := e.Get(e.resource()).Get("metadata.uid").Str
+	hosttest.Await(e.T, func() error {
+		var got []string
+		messages = ""
+		for _, event := range e.List(abi.Key{APIVersion: "v1", Kind: "Event", Namespace: "default"}, "") { // their names end in the time
+			if event.Get("involvedObject.uid").Str == uid {
+				got = append(got, event.Get("type").Str+" "+event.Get("reason").Str)
+				messages += event.Get("message").Str + "\n"
+			}
+		}
+		return hosttest.Expect(slices.Equal(got, want), "the Events are %q, want %q", got, want)
+	})
+	return messages
+}
+
 // It is not parallel, so that no other test needs the CRD meanwhile.
 func TestAMissingPluginCRDIsNoErrorAndMayBeInstalledLater(t *testing.T) {
 	e := newEnv(t)
@@ -128,6 +146,31 @@ func TestAPluginThatKeepsTrappingIsDegradedInItsStatus(t *testing.T) {
 	e.ApplyAll(e.manifest(e.NS, "image: "+e.push(e.serve(newRegistry()), g)))
 	e.start(e.Cluster.RESTConfig(), withResources)
 	e.contains(e.awaitResource("Degraded", "CurrentVersion").Raw, "reconciles in a row have failed")
+	e.awaitEvents("Warning Degraded")
+}
+
+func TestOnlyTheLeaderRecordsEventsOnAPluginAndTheyShowNoSecret(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	server := e.serve(newRegistry())
+	awaitLeading(e.start(e.Cluster.RESTConfig(), withResources, withElection))
+	standby := e.Start(withResources, withElection, func(c *host.Config) { c.PluginSelector = "test=" + e.NS })
+	e.applySecret("token", "stringData: {token: hunter2}")
+	apply := func(image string) {
+		e.ApplyAll(e.manifest(e.NS, "image: "+image, "configFrom: [{secretRef: {namespace: "+e.NS+", name: token}}]"))
+	}
+	leaking := e.guest("v1")
+	leaking.watch = `{"name":"w","controller":"hunter2","apiVersion":"v1","kind":"Pod"}`
+	apply(e.push(server, leaking))
+	await(standby, e.NS, host.PluginFailed, "")
+	e.awaitEvents("Warning LoadFailed")
+	apply(e.push(server, e.guest("v2")))
+	await(standby, e.NS, host.PluginRunning, "")
+	messages := e.awaitEvents("Warning LoadFailed", "Normal Recovered")
+	if !strings.Contains(messages, "[redacted]") || strings.Contains(messages, "hunter2") || standby.Sent("events", "create", "patch") > 0 {
+		t.Errorf("the standby recorded an Event, or a value shows in:\n%s", messages)
+	}
 }
 
 func TestOnlyTheLeaderWritesStatus(t *testing.T) {

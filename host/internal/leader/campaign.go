@@ -38,6 +38,8 @@ type campaign struct {
 	// acquired is the acquire time that this process last tried to write. It tells the process from
 	// another that has the same identity.
 	acquired int64
+	// delay is how long this process leaves a free Lease to replicas that run more plugins.
+	delay time.Duration
 }
 
 // observe takes a record that has just been read, and returns the next action with the record to
@@ -62,7 +64,7 @@ func (c *campaign) observe(r record, at instant, leading bool) (action, record, 
 	case c.ours(r):
 		return actAcquire, next, 0
 	}
-	if left := c.takenFor() - at.atLeastSince(c.seenAt); left > 0 {
+	if left := c.takenFor() + c.delay - at.atLeastSince(c.seenAt); left > 0 {
 		return actWait, record{}, left
 	}
 	c.acquired = at.wall.Microseconds()
@@ -94,6 +96,9 @@ func (c *campaign) wrote(r record, at instant) {
 func (c *campaign) ours(r record) bool {
 	return r.exists && r.holder == c.identity && r.acquired == c.acquired
 }
+
+// disown makes this process wait out its own record as it would a rival's.
+func (c *campaign) disown() { c.acquired = 0 }
 
 // release returns the record that gives up the Lease, if r shows that this process holds it.
 func (c *campaign) release(r record) (record, bool) {

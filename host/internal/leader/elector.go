@@ -35,8 +35,10 @@ type Options struct {
 	Identity string
 	// Duration is how long rivals wait for a silent holder. The other periods follow from it.
 	Duration time.Duration
-	Log      *slog.Logger
-	Metrics  prometheus.Registerer
+	// Plugins says what this replica can run. It is called at each step, so it must be quick. Nil means nothing.
+	Plugins func() Plugins
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Status describes a host's part in the election.
@@ -51,20 +53,23 @@ type Status struct {
 	LastError string `json:"lastError,omitempty"`
 }
 
-// Elector campaigns for the lease. Run is called once; Status is safe at any time.
+// Elector campaigns for the lease. Run is called once; Status and Lacks are safe at any time.
 type Elector struct {
 	identity string
+	plugins  func() Plugins
 	log      *slog.Logger
 	failures prometheus.Counter
 	lease    *lease // nil when there is no election
 
 	// These belong to Run.
 	campaign campaign
-	mayHold  bool // the latest step sent a write, so this host may hold the Lease even if that failed
+	offered  time.Time // since when a standby has offered more than this leader runs; zero if none does
+	mayHold  bool      // the latest step sent a write, so this host may hold the Lease even if that failed
 
 	mu        sync.Mutex
 	term      *Term // the current or latest
 	holder    string
+	others    *published // as last read or written; nil before that
 	lastError string
 }
 
@@ -77,7 +82,10 @@ func New(o Options) (*Elector, error) {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
-	e := &Elector{identity: o.Identity, log: o.Log, campaign: campaign{identity: o.Identity, timing: timing(o.Duration)}}
+	if o.Plugins == nil {
+		o.Plugins = func() Plugins { return Plugins{} }
+	}
+	e := &Elector{identity: o.Identity, plugins: o.Plugins, log: o.Log, campaign: campaign{identity: o.Identity, timing: timing(o.Duration)}}
 	e.register(promauto.With(o.Metrics))
 	var err error
 	if o.Elect {
@@ -99,6 +107,18 @@ func (e *Elector) register(metrics promauto.Factory) {
 	metrics.NewCounterFunc(prometheus.CounterOpts{
 		Name: "davit_terms_total", Help: "Terms that this host has begun, which is also the number of the latest.",
 	}, func() float64 { return float64(e.Status().Term) })
+}
+
+// Lacks returns the plugins that another replica runs, and this one should but does not. known is false
+// until the Lease has been read.
+func (e *Elector) Lacks() (names []string, known bool) {
+	e.mu.Lock()
+	others := e.others
+	e.mu.Unlock()
+	if others == nil {
+		return nil, e.lease == nil
+	}
+	return e.plugins().lacks(*others), true
 }
 
 // Status returns the role as of now.

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/davit-run/davit/host/controlplane"
 )
@@ -107,12 +109,15 @@ func TestElection(t *testing.T) {
 	}
 	t.Cleanup(cp.Stop)
 	for name, test := range map[string]func(*testing.T, Options, *controlplane.Proxy){
-		"a released lease is taken at once":       releasedLeaseIsTakenAtOnce,
-		"the lease is renewed while work drains":  leaseIsRenewedWhileWorkDrains,
-		"unknown outcomes keep the lease":         unknownOutcomesKeepTheLease,
-		"a stalled leader ends before the next":   stalledLeaderEndsBeforeTheNext,
-		"deleting the lease ends only the term":   deletingTheLeaseEndsOnlyTheTerm,
-		"a missing namespace is named with a fix": missingNamespaceIsNamed,
+		"a released lease is taken at once":                 releasedLeaseIsTakenAtOnce,
+		"the lease is renewed while work drains":            leaseIsRenewedWhileWorkDrains,
+		"unknown outcomes keep the lease":                   unknownOutcomesKeepTheLease,
+		"a stalled leader ends before the next":             stalledLeaderEndsBeforeTheNext,
+		"deleting the lease ends only the term":             deletingTheLeaseEndsOnlyTheTerm,
+		"a leader hands over to one that runs more":         leaderHandsOverToOneThatRunsMore,
+		"one leads although all lack something":             oneLeadsAlthoughAllLackSomething,
+		"a holder that publishes nothing holds back nobody": holderThatPublishesNothing,
+		"a missing namespace is named with a fix":           missingNamespaceIsNamed,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -162,7 +167,7 @@ func unknownOutcomesKeepTheLease(t *testing.T, o Options, _ *controlplane.Proxy)
 	c.settle <- false
 	receive(t, "the exit", c.exited)
 	defer c.lease.dialer.CloseAll()
-	if r, err := c.lease.read(t.Context()); err != nil || r.holder != c.identity {
+	if r, _, err := c.lease.read(t.Context()); err != nil || r.holder != c.identity {
 		t.Errorf("the lease is %+v, %v", r, err)
 	}
 }
@@ -204,6 +209,80 @@ func deletingTheLeaseEndsOnlyTheTerm(t *testing.T, o Options, _ *controlplane.Pr
 	receive(t, "the end of the term", term.Context().Done())
 	c.settle <- true
 	receive(t, "the next term", c.terms)
+}
+
+func (o Options) running(running, failed string) Options {
+	o.Plugins = func() Plugins { return Plugins{Running: names(running), Failed: names(failed)} }
+	return o
+}
+
+func (c *candidate) awaitLacks(t *testing.T, want string) {
+	t.Helper()
+	eventually(t, "it knows that it lacks ["+want+"]", func() bool {
+		lacks, known := c.Lacks()
+		return known && slices.Equal(lacks, names(want))
+	})
+}
+
+// The second round ends with an unknown outcome, so that Lease expires and is not released.
+func leaderHandsOverToOneThatRunsMore(t *testing.T, o Options, _ *controlplane.Proxy) {
+	o.Duration = 4 * time.Second
+	first := campaignWith(t, o.running("", "xy"))
+	term := receive(t, "the first term", first.terms)
+	for i, better := range []Options{o.running("x", "y"), o.running("xy", "")} {
+		next := campaignWith(t, better)
+		receive(t, "the leader to stop", term.Stopping())
+		if err := term.Check(); err != nil {
+			t.Fatalf("the leader may not finish its work: %v", err)
+		}
+		first.settle <- i == 0
+		term = receive(t, "the handover", next.terms)
+		if len(first.terms) > 0 {
+			t.Fatal("the old leader took the lease again")
+		}
+		first.awaitLacks(t, []string{"x", "y"}[i])
+		first = next
+	}
+}
+
+func oneLeadsAlthoughAllLackSomething(t *testing.T, o Options, _ *controlplane.Proxy) {
+	first := campaignWith(t, o.running("x", "y"))
+	receive(t, "the first term", first.terms)
+	second := campaignWith(t, o.running("y", "x"))
+	second.awaitLacks(t, "x")
+	first.awaitLacks(t, "")
+	first.shutdown()
+	stopped := time.Now()
+	first.settle <- true
+	receive(t, "the takeover", second.terms)
+	if waited := time.Since(stopped); waited < o.Duration/2 {
+		t.Errorf("it left the lease to others for only %v", waited)
+	}
+	second.awaitLacks(t, "")
+}
+
+// client-go's lock, which earlier hosts use, keeps the annotations that it finds.
+func holderThatPublishesNothing(t *testing.T, o Options, _ *controlplane.Proxy) {
+	o.Duration = time.Hour
+	first := campaignWith(t, o.running("x", ""))
+	receive(t, "the first term", first.terms)
+	first.shutdown()
+	first.settle <- true
+	receive(t, "the exit", first.exited)
+
+	lock := resourcelock.LeaseLock{LeaseMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name}, Client: coordination.NewForConfigOrDie(o.REST)}
+	r := resourcelock.LeaderElectionRecord{HolderIdentity: "old", LeaseDurationSeconds: 3600, AcquireTime: metav1.Now(), RenewTime: metav1.Now()}
+	_, _, err := lock.Get(t.Context())
+	if err := cmp.Or(err, lock.Update(t.Context(), r)); err != nil {
+		t.Fatal(err)
+	}
+	second := campaignWith(t, o.running("", "x"))
+	second.awaitLacks(t, "")
+	r.HolderIdentity = ""
+	if err := lock.Update(t.Context(), r); err != nil {
+		t.Fatal(err)
+	}
+	receive(t, "the takeover", second.terms)
 }
 
 func missingNamespaceIsNamed(t *testing.T, o Options, _ *controlplane.Proxy) {

@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -11,21 +12,33 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/util/connrotation"
+	"k8s.io/utils/ptr"
 
 	"github.com/davit-run/davit/host/internal/api/backoff"
 )
 
+const pluginsAnnotation = "davit.dev/plugins"
+
+// annotation is the value of pluginsAnnotation. A holder that does not know the annotation leaves its
+// predecessor's in place, so it counts only while Acquired is the Lease's acquire time.
+type annotation struct {
+	Acquired int64 `json:"acquired"`
+	published
+}
+
 // lease reads and writes the Lease over connections of its own, so that no plugin's traffic can delay it.
 // Only follow may run beside the other methods.
 type lease struct {
-	lock   resourcelock.LeaseLock
+	client coordination.LeaseInterface
+	name   types.NamespacedName
 	dialer *connrotation.Dialer
 	timing timing
+	last   *coordinationv1.Lease // what read last returned
 }
 
 func newLease(o Options) (*lease, error) {
@@ -40,43 +53,54 @@ func newLease(o Options) (*lease, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making the client for the lease: %w", err)
 	}
-	return &lease{dialer: dialer, timing: timing(o.Duration), lock: resourcelock.LeaseLock{
-		LeaseMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name},
-		Client:    client,
-	}}, nil
+	name := types.NamespacedName{Namespace: o.Namespace, Name: o.Name}
+	return &lease{client: client.Leases(o.Namespace), name: name, dialer: dialer, timing: timing(o.Duration)}, nil
 }
 
-func (l *lease) read(ctx context.Context) (record, error) {
+func (l *lease) read(ctx context.Context) (record, published, error) {
 	ctx, cancel := context.WithTimeout(ctx, l.timing.request())
 	defer cancel()
-	r, _, err := l.lock.Get(ctx)
+	current, err := l.client.Get(ctx, l.name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return record{}, nil
+		l.last = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.name.Name}}
+		return record{}, published{}, nil
 	} else if err != nil {
-		return record{}, l.failed("reading", err)
+		return record{}, published{}, l.failed("reading", err)
 	}
-	return record{
-		exists: true, holder: r.HolderIdentity, transitions: r.LeaderTransitions,
-		acquired: r.AcquireTime.UnixMicro(), renewed: r.RenewTime.UnixMicro(),
-		duration: time.Duration(r.LeaseDurationSeconds) * time.Second,
-	}, nil
+	l.last = current
+	spec := current.Spec
+	r := record{
+		exists: true, holder: ptr.Deref(spec.HolderIdentity, ""), transitions: int(ptr.Deref(spec.LeaseTransitions, 0)),
+		acquired: ptr.Deref(spec.AcquireTime, metav1.MicroTime{}).UnixMicro(), renewed: ptr.Deref(spec.RenewTime, metav1.MicroTime{}).UnixMicro(),
+		duration: time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second,
+	}
+	var a annotation
+	err = json.Unmarshal([]byte(current.Annotations[pluginsAnnotation]), &a)
+	if err == nil && a.Acquired == r.acquired {
+		return r, a.published, nil
+	}
+	return r, published{}, nil
 }
 
-// write replaces old, which the latest read returned, with next. It fails if the Lease has changed since.
-func (l *lease) write(ctx context.Context, old, next record) error {
+// write replaces what the latest read returned. It fails if the Lease has changed since.
+func (l *lease) write(ctx context.Context, r record, plugins published) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, l.timing.request())
 	defer cancel()
-	send := l.lock.Update
-	if !old.exists {
-		send = l.lock.Create
+	next := l.last.DeepCopy()
+	next.Spec = coordinationv1.LeaseSpec{
+		HolderIdentity:       &r.holder,
+		LeaseDurationSeconds: new(int32(r.duration / time.Second)),
+		AcquireTime:          new(metav1.NewMicroTime(time.UnixMicro(r.acquired))),
+		RenewTime:            new(metav1.NewMicroTime(time.UnixMicro(r.renewed))),
+		LeaseTransitions:     new(int32(r.transitions)),
 	}
-	err := send(ctx, resourcelock.LeaderElectionRecord{
-		HolderIdentity:       next.holder,
-		LeaseDurationSeconds: int(next.duration / time.Second),
-		AcquireTime:          metav1.NewTime(time.UnixMicro(next.acquired)),
-		RenewTime:            metav1.NewTime(time.UnixMicro(next.renewed)),
-		LeaderTransitions:    next.transitions,
-	})
+	text, _ := json.Marshal(annotation{r.acquired, plugins}) // it has only strings and a number
+	metav1.SetMetaDataAnnotation(&next.ObjectMeta, pluginsAnnotation, string(text))
+	if next.ResourceVersion == "" {
+		_, err = l.client.Create(ctx, next, metav1.CreateOptions{})
+	} else {
+		_, err = l.client.Update(ctx, next, metav1.UpdateOptions{})
+	}
 	if err != nil {
 		return l.failed("writing", err)
 	}
@@ -94,17 +118,16 @@ func (l *lease) failed(doing string, err error) error {
 	case apierrors.IsNotFound(err):
 		fix = "; if the namespace is missing, create it or set --lease-namespace"
 	}
-	return fmt.Errorf("%s the lease %s: %w%s", doing, l.lock.Describe(), err, fix)
+	return fmt.Errorf("%s the lease %s: %w%s", doing, l.name, err, fix)
 }
 
 // follow signals changed whenever the Lease is deleted or written with another holder than identity,
 // until ctx ends. It only saves time: the elector also polls, and reports the errors that it meets.
 func (l *lease) follow(ctx context.Context, identity string, changed chan<- struct{}) {
-	meta := l.lock.LeaseMeta
-	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", meta.Name).String()}
+	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", l.name.Name).String()}
 	for ctx.Err() == nil {
 		wait := l.timing.retry()
-		w, err := l.lock.Client.Leases(meta.Namespace).Watch(ctx, options)
+		w, err := l.client.Watch(ctx, options)
 		if apierrors.IsForbidden(err) {
 			wait = time.Duration(l.timing)
 		} else if err == nil {

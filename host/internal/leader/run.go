@@ -33,23 +33,24 @@ func (e *Elector) Run(ctx context.Context, work func(*Term) (settled bool)) {
 
 	settled := true
 	for ctx.Err() == nil {
-		e.log.Info("campaigning for the lease", "role", RoleStandby, "lease", e.lease.lock.Describe(), "identity", e.identity)
+		e.log.Info("campaigning for the lease", "role", RoleStandby, "lease", e.lease.name.String(), "identity", e.identity)
 		g, won := e.acquire(ctx, changed)
 		if !won {
 			break
 		}
 		term := e.begin(ctx, &g)
 		var renewer sync.WaitGroup
-		renewer.Go(func() { e.renew(term, changed) })
+		var handOver bool
+		renewer.Go(func() { handOver = e.renew(term, changed) })
 		settled = e.serve(ctx, term, work)
 		renewer.Wait()
+		if handOver {
+			e.release(ctx, settled)
+			e.campaign.disown()
+		}
 		pause(ctx, e.campaign.timing.retry(), changed)
 	}
-	if settled {
-		e.release(ctx)
-	} else {
-		e.log.Warn("leaving the lease to expire, because the outcome of a write is unknown")
-	}
+	e.release(ctx, settled)
 }
 
 func (e *Elector) begin(ctx context.Context, g *grant) *Term {
@@ -87,19 +88,26 @@ func (e *Elector) acquire(ctx context.Context, changed <-chan struct{}) (grant, 
 		case act == actAcquire:
 			return grant{from: sent, length: t.validity()}, true
 		default:
-			pause(ctx, min(left, t.renewal()), changed)
+			wait := t.renewal()
+			if left <= e.campaign.delay { // the Lease is free, and this replica may load what it lacks at any moment
+				wait = t.retry()
+			} else {
+				left -= e.campaign.delay
+			}
+			pause(ctx, min(left, wait), changed)
 		}
 	}
 	return grant{}, false
 }
 
-// renew extends the term until it ends.
-func (e *Elector) renew(term *Term, changed <-chan struct{}) {
+// renew extends the term until it ends. It stops the term, and returns true, once a standby has offered
+// to run more plugins for a whole lease. A difference that passes sooner is not worth a change of leader.
+func (e *Elector) renew(term *Term, changed <-chan struct{}) (handOver bool) {
 	t := e.campaign.timing
 	for wait := t.renewal(); ; {
 		pause(term.ctx, wait, changed)
 		if term.Check() != nil {
-			return
+			return handOver
 		}
 		act, sent, _, err := e.step(term.ctx, true)
 		switch {
@@ -111,45 +119,83 @@ func (e *Elector) renew(term *Term, changed <-chan struct{}) {
 			term.extend(sent)
 			wait = t.renewal() - now().atLeastSince(sent)
 		}
+		if !handOver && !e.offered.IsZero() && time.Since(e.offered) >= time.Duration(t) {
+			e.log.Warn("handing the lease to a standby that runs plugins which failed here", "failed", e.plugins().Failed)
+			handOver = true
+			term.stop()
+		}
 	}
 }
 
 // step reads the Lease and carries out the campaign's decision. sent is an instant before the write.
 func (e *Elector) step(ctx context.Context, leading bool) (act action, sent instant, left time.Duration, err error) {
 	defer func() { e.recordResult(ctx, err) }()
-	current, err := e.lease.read(ctx)
+	current, others, err := e.lease.read(ctx)
 	if err != nil {
 		return actWait, sent, 0, err
 	}
+	e.setOthers(others)
+	own := e.plugins()
+	e.campaign.delay = own.delay(others, time.Duration(e.campaign.timing))
 	sent = now()
 	act, next, left := e.campaign.observe(current, sent, leading)
 	e.mayHold = act == actAcquire || act == actRenew
-	if e.mayHold {
-		err = e.lease.write(ctx, current, next)
-		if err == nil {
-			e.campaign.wrote(next, now())
+	switch act {
+	case actAcquire: // this answers any offer, and one whose replica has gone must not stay
+		err = e.hold(ctx, next, own.asHolder(nil))
+	case actRenew:
+		err = e.hold(ctx, next, own.asHolder(others.Offered))
+	case actWait:
+		// An offer leaves the record as it is, so it neither extends the Lease nor takes it.
+		if offer, ok := own.offer(others); ok {
+			err = e.lease.write(ctx, current, offer)
 		}
 	}
 	return act, sent, left, err
 }
 
-// release blanks the holder if it is still this process.
-func (e *Elector) release(ctx context.Context) {
+// hold writes the Lease as its holder.
+func (e *Elector) hold(ctx context.Context, r record, plugins published) error {
+	if err := e.lease.write(ctx, r, plugins); err != nil {
+		return err
+	}
+	e.campaign.wrote(r, now())
+	e.setOthers(plugins)
+	if plugins.Offered == nil {
+		e.offered = time.Time{}
+	} else if e.offered.IsZero() {
+		e.offered = time.Now()
+	}
+	return nil
+}
+
+func (e *Elector) setOthers(plugins published) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.others = &plugins
+}
+
+// release blanks the holder if it is still this process, and if the outcome of every write is known.
+// The plugins stay published, so that a replica which runs them all goes first.
+func (e *Elector) release(ctx context.Context, settled bool) {
+	if !settled {
+		e.log.Warn("leaving the lease to expire, because the outcome of a write is unknown")
+		return
+	}
 	if !e.mayHold {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		current, err := e.lease.read(ctx)
+		current, others, err := e.lease.read(ctx)
 		next, ours := e.campaign.release(current)
 		if err != nil || !ours {
 			return err
 		}
-		if err := e.lease.write(ctx, current, next); err != nil {
+		if err := e.hold(ctx, next, e.plugins().asHolder(others.Offered)); err != nil {
 			return err
 		}
-		e.campaign.wrote(next, now())
 		e.recordResult(ctx, nil)
 		e.log.Info("released the lease")
 		return nil

@@ -42,7 +42,7 @@ func (t *Term) Number() uint64 { return t.number }
 // Context is cancelled as soon as the lease is lost or could have expired. Shutdown does not cancel it.
 func (t *Term) Context() context.Context { return t.ctx }
 
-// Stopping is closed on shutdown, and whenever Context is done. No new work should start after that.
+// Stopping is closed on shutdown, for a handover, and whenever Context is done. No new work should start after that.
 func (t *Term) Stopping() <-chan struct{} { return t.stopping.Done() }
 
 // UntilStopping is Stopping as a context.

@@ -22,6 +22,7 @@ var Plugins = &kube.Resource{Type: &object.Type{APIVersion: manifest.APIVersion,
 
 // Resource is what a Plugin resource has beside its manifest.
 type Resource struct {
+	UID        string
 	Version    object.Version
 	Generation int64
 	Status     ResourceStatus
@@ -71,7 +72,7 @@ func resourceSnapshot(known []Declaration, current objects, err error) (next Sna
 // ReadResource reads a Plugin resource.
 func ReadResource(o *object.Object) Declaration {
 	text := gjson.ParseBytes(o.AppendJSON(nil, object.Fields{}))
-	resource := &Resource{Version: o.Version, Generation: o.Meta("generation").Int()}
+	resource := &Resource{UID: o.UID, Version: o.Version, Generation: o.Meta("generation").Int()}
 	_ = json.Unmarshal([]byte(text.Get("status").Raw), &resource.Status) // the leader replaces a bad one
 	return Declaration{Plugin: manifest.FromResource(o.Name.Name, []byte(text.Get("spec").Raw)), Resource: resource}
 }

@@ -26,6 +26,7 @@ type plugin struct {
 	awaitsSecret bool     // the problem is a Secret, which is being watched
 	running      *version // nil if none runs
 	last         *version // the latest that ran, or was declared as suspended
+	synced       bool     // a version has had its watches synced since the plugin last stopped
 	removal      *Removal
 
 	loads, failures uint64
@@ -127,5 +128,5 @@ func (p *plugin) stop() {
 	p.s.opts.Runner.Remove(p.name)
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
-	p.running = nil
+	p.running, p.synced = nil, false
 }

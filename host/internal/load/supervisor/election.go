@@ -1,0 +1,38 @@
+package supervisor
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/davit-run/davit/host/internal/leader"
+	"github.com/davit-run/davit/host/internal/load/source"
+)
+
+// ForElection tells the election what this replica runs. A plugin runs from when its watches are first
+// synced, and goes on counting through an upgrade, a failed one, or an outage of the API server.
+func (s *Supervisor) ForElection() (plugins leader.Plugins) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	plugins.Incomplete = slices.ContainsFunc(s.sources[:], func(snapshot *source.Snapshot) bool { return snapshot == nil || snapshot.Err != nil }) ||
+		slices.ContainsFunc(s.rejected, func(d source.Declaration) bool { return d.Name == "" })
+	for _, name := range slices.Sorted(maps.Keys(s.plugins)) {
+		p := s.plugins[name]
+		if p.removed || p.declared.Spec.Suspend {
+			continue
+		}
+		var st Plugin
+		if !p.synced {
+			st = p.status()
+			p.synced = p.running != nil && st.Warm
+		}
+		switch {
+		case p.synced:
+			plugins.Running = append(plugins.Running, name)
+		case st.State == Failed || st.State == Waiting:
+			plugins.Failed = append(plugins.Failed, name)
+		default:
+			plugins.Loading = append(plugins.Loading, name)
+		}
+	}
+	return plugins
+}
