@@ -145,7 +145,7 @@ func TestAPluginThatKeepsTrappingIsDegradedInItsStatus(t *testing.T) {
 	e.Apply(e.ConfigMap("key"), "")
 	e.ApplyAll(e.manifest(e.NS, "image: "+e.push(e.serve(newRegistry()), g)))
 	e.start(e.Cluster.RESTConfig(), withResources)
-	e.contains(e.awaitResource("Degraded", "CurrentVersion").Raw, "reconciles in a row have failed")
+	e.contains(e.awaitResource("Degraded", "CurrentVersion").Raw, "keys fail, such as")
 	e.awaitEvents("Warning Degraded")
 }
 

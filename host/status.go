@@ -48,7 +48,7 @@ const (
 	PluginLoading   = supervisor.Loading   // it is being fetched, compiled or synced
 	PluginWaiting   = supervisor.Waiting   // for a Secret or a required watch; it goes on by itself
 	PluginRunning   = supervisor.Running   // the declared version runs
-	PluginDegraded  = supervisor.Degraded  // it runs, and its reconciles keep failing
+	PluginDegraded  = supervisor.Degraded  // it runs, and at least half of its keys fail
 	PluginFailed    = supervisor.Failed    // the declared version cannot be loaded
 	PluginSuspended = supervisor.Suspended // by its manifest
 	PluginConflict  = supervisor.Conflict  // another manifest has the name
@@ -65,6 +65,9 @@ func (h *Host) Status() Status {
 		Removed:    h.supervisor.Removals(),
 	}
 	if err := h.contact.err(); err != nil {
+		s.Errors = append(s.Errors, err.Error())
+	}
+	if err := h.client.Overload(); err != nil {
 		s.Errors = append(s.Errors, err.Error())
 	}
 	return s

@@ -79,7 +79,7 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 	key := abi.Key{Kind: "Website", Namespace: "web", Name: "hello"}
 	plugin := host.PluginStatus{Name: "site", Source: "site.yaml", State: host.PluginFailed, Message: "truncated"}
 	plugin.Digest = "sha256:0123456789abcdef"
-	plugin.Controllers = []host.ControllerStatus{{Name: "main", Ready: true, Queued: 3, Reconciles: 9, Failures: 2, LastError: hostile}}
+	plugin.Controllers = []host.ControllerStatus{{Name: "main", Ready: true, Queued: 3, Reconciles: 9, Failures: 2, LastError: hostile, Failing: 7, FailingKeys: "Pod/a/b"}}
 	plugin.Watches = []host.WatchStatus{{Name: "pods", Controller: "main", APIVersion: "v1", Kind: "Pod", WatchState: abi.WatchState{State: abi.StateWaiting, Message: "forbidden"}}}
 	status := host.Status{
 		Ready: true, Leadership: host.Leadership{Role: "standby", Identity: "b", Holder: "a"}, Plugins: []host.PluginStatus{plugin},
@@ -102,7 +102,7 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 	t.Setenv("DAVIT_ADMIN_ADDR", server.Listener.Addr().String())
 
 	text := wantOutput(t, "status", "b is ready and a standby", "site Failed 0123456789ab - site.yaml truncated",
-		"site/main true 3 0 0 9 2 boom", "site/main/pods v1 Pod waiting forbidden", "davit release --finalizer a.test/f")
+		"site/main 7 Pod/a/b", "site/main true 3 0 0 9 2 boom", "site/main/pods v1 Pod waiting forbidden", "davit release --finalizer a.test/f")
 	for _, commandLine := range []string{"why website/hello -n web", "why website/web/hello"} {
 		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "warning v1 is deprecated", "result retry: boom", "next 2030-01-02 03:04:05")
 	}

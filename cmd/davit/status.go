@@ -71,7 +71,7 @@ func printStatus(t *table, s host.Status) {
 
 func printPlugins(t *table, plugins []host.PluginStatus) {
 	t.header("PLUGIN", "STATE", "DIGEST", "LOADED", "SOURCE", "MESSAGE")
-	var controllers, watches [][]string
+	var controllers, failing, watches [][]string
 	for _, p := range plugins {
 		digest := strings.TrimPrefix(p.Digest, "sha256:")
 		t.row(p.Name, string(p.State), digest[:min(len(digest), 12)], ago(p.Loaded), p.Source, firstLine(p.Message))
@@ -80,6 +80,9 @@ func printPlugins(t *table, plugins []host.PluginStatus) {
 				p.Name + "/" + c.Name, strconv.FormatBool(c.Ready), strconv.Itoa(c.Queued), strconv.Itoa(c.Running), strconv.Itoa(c.Delayed),
 				strconv.FormatUint(c.Reconciles, 10), strconv.FormatUint(c.Failures, 10), lastError(c.LastError, c.LastFailed),
 			})
+			if c.Failing > 0 {
+				failing = append(failing, []string{p.Name + "/" + c.Name, strconv.Itoa(c.Failing), firstLine(c.FailingKeys)})
+			}
 		}
 		for i, w := range append(p.Watches, p.Pending...) {
 			state := string(w.State)
@@ -90,6 +93,7 @@ func printPlugins(t *table, plugins []host.PluginStatus) {
 		}
 	}
 	t.section(controllers, "CONTROLLER", "READY", "QUEUED", "RUNNING", "DELAYED", "RECONCILES", "FAILURES", "LAST ERROR")
+	t.section(failing, "CONTROLLER", "FAILING KEYS", "SUCH AS")
 	t.section(watches, "WATCH", "KIND", "STATE", "MESSAGE")
 }
 

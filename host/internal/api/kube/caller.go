@@ -3,14 +3,24 @@ package kube
 import (
 	"context"
 	"net/http"
+	"time"
 
+	"golang.org/x/time/rate"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 // Caller is whom requests are made for. It travels in their context, since one call of a plugin can lead to
 // requests from several packages.
+// Every field is optional, and its functions run on the goroutine that made the request.
 type Caller struct {
-	// Warn takes each of the API server's warnings, on the goroutine that made the request.
+	// Share names its fair share of the API server. Empty is the host's own.
+	Share string
+	Rate  *rate.Limiter
+	// Interrupted ends a request's wait for its turn, but not the wait for its answer.
+	Interrupted <-chan struct{}
+	// Later is told of a wait that was too long for the request's deadline.
+	Later func(wait time.Duration)
+	// Warn takes each of the API server's warnings.
 	Warn func(text string)
 }
 
@@ -21,9 +31,16 @@ func WithCaller(ctx context.Context, c *Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, c)
 }
 
+func callerOf(ctx context.Context) *Caller {
+	if caller, ok := ctx.Value(callerKey{}).(*Caller); ok {
+		return caller
+	}
+	return &Caller{}
+}
+
 func passWarnings(ctx context.Context, header http.Header) {
-	caller, ok := ctx.Value(callerKey{}).(*Caller)
-	if !ok {
+	caller := callerOf(ctx)
+	if caller.Warn == nil {
 		return
 	}
 	warnings, _ := utilnet.ParseWarningHeaders(header["Warning"]) // the well-formed ones are still returned

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -22,12 +21,8 @@ import (
 	"github.com/davit-run/davit/host/internal/api/object"
 )
 
-const (
-	// maxResponse bounds a response that is read whole: one object, or one page of a list.
-	maxResponse = 1 << 30
-	// throttledRetries is how often a request is repeated after the API server answered 429.
-	throttledRetries = 3
-)
+// maxResponse bounds a response that is read whole: one object, or one page of a list.
+const maxResponse = 1 << 30
 
 // Client is safe for concurrent use.
 type Client struct {
@@ -36,6 +31,7 @@ type Client struct {
 	groups   *lru.Cache // apiVersion to *group
 	observed func(verb string, status int, took time.Duration)
 	schemas  schemaIndex
+	gate     *gate
 	// changed is closed and replaced when discovery finds a kind at other paths.
 	changed atomic.Pointer[chan struct{}]
 }
@@ -61,6 +57,7 @@ func New(cfg *rest.Config, observed func(verb string, status int, took time.Dura
 		base:     base,
 		groups:   lru.New(maxGroups),
 		observed: observed,
+		gate:     newGate(),
 	}
 	c.changed.Store(new(make(chan struct{})))
 	return c, nil
@@ -118,30 +115,37 @@ func (c *Client) Do(ctx context.Context, r *Request) (Response, error) {
 	return Response{resp.StatusCode, resp.Header.Get("Content-Type"), body.Bytes()}, nil
 }
 
-// open sends a request, again if it was throttled, and returns a response with a status of success.
+// open sends a request in its turn, again if it was throttled, and returns a response with a status of success.
 func (c *Client) open(ctx context.Context, r *Request) (*http.Response, error) {
 	path, err := r.path()
 	if err != nil {
 		return nil, err
 	}
-	for attempt := 0; ; attempt++ {
+	var failure *abi.Error
+	for t := c.newTurn(ctx, r); ; {
+		leave, err := t.wait()
+		if err != nil && failure != nil && !Is(err, abi.CodeTermEnded) {
+			return nil, failure
+		} else if err != nil {
+			return nil, err
+		}
 		resp, err := c.attempt(ctx, r, path)
 		if err != nil || resp.StatusCode < http.StatusMultipleChoices {
+			if err == nil {
+				c.gate.served(time.Now())
+			}
+			leave()
 			return resp, err
 		}
 		body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
 		_ = resp.Body.Close()
-		failure := r.statusError(resp.StatusCode, resp.Header, body)
+		failure = r.statusError(resp.StatusCode, resp.Header, body)
 		if failure.Code == abi.CodeKindNotServed && r.Resource.Plural != "" {
 			c.forget(r.Resource.APIVersion)
 		}
-		after, err := strconv.Atoi(resp.Header.Get("Retry-After"))
-		if resp.StatusCode != http.StatusTooManyRequests || err != nil || attempt == throttledRetries || r.Subresource == "eviction" {
-			return nil, failure
-		}
-		select {
-		case <-time.After(time.Duration(min(after, 2)) * time.Second):
-		case <-ctx.Done():
+		again := t.refused(failure, resp.Header, body)
+		leave() // after the gate has heard, so that the next in line is held back
+		if !again {
 			return nil, failure
 		}
 	}

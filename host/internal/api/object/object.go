@@ -4,6 +4,7 @@ package object
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"strings"
 
 	"github.com/klauspost/compress/s2"
@@ -151,6 +152,11 @@ func (o *Object) Whole() bool { return o.body != "" }
 // SameText reports whether two states hold the same JSON.
 func (o *Object) SameText(other *Object) bool {
 	return o.meta == other.meta && (o.dictionary == other.dictionary && o.body == other.body || o.text() == other.text())
+}
+
+// Content returns a hash of all that writers choose, which leaves out the version and the like.
+func (o *Object) Content(seed maphash.Seed) uint64 {
+	return maphash.Comparable(seed, [...]string{o.text(), o.Meta("labels").Raw, o.Meta("annotations").Raw, o.Meta("finalizers").Raw, o.Meta("ownerReferences").Raw})
 }
 
 // Size is the number of bytes that the object's text occupies, packed or not.

@@ -66,6 +66,7 @@ type Key interface {
 type Reconcile struct {
 	Key
 	Author store.Author
+	Causes []abi.Cause
 	// Object and Last are the objects of the request, which the guest got cut to Fields.
 	Object, Last *object.Object
 	Fields       object.Fields
@@ -79,8 +80,10 @@ type Session struct {
 	Reconcile *Reconcile
 	// Redactor also hides the Secrets that the guest has been given in this session.
 	Redactor *telemetry.Redactor
-	attrs    func() []slog.Attr
-	caller   kube.Caller
+	// Caller is whom its requests are made for. Until its owner says otherwise, that is a share apart from the
+	// plugin's reconciles, whose writes may be waiting for this very session.
+	Caller kube.Caller
+	attrs  func() []slog.Attr
 
 	// Writes lists the first writes, Pause is how long the key should rest after them, and Unknown is when one
 	// last ended without a known outcome. They are for the owner to read once the guest has returned.
@@ -100,7 +103,9 @@ type Session struct {
 // Open begins a session. attrs returns what the host adds to each log line.
 func (v *Version) Open(reader feed.Reader, attrs func() []slog.Attr) *Session {
 	s := &Session{Version: v, Reader: reader, Redactor: v.Redactor.Fork(), attrs: attrs}
-	s.caller.Warn = func(text string) {
+	s.Caller.Share = v.Plugin + "/requests"
+	s.Caller.Later = func(wait time.Duration) { s.Pause = max(s.Pause, wait) }
+	s.Caller.Warn = func(text string) {
 		text = s.Redactor.Clean(text, MaxText)
 		s.Warnings = status.AddWarning(s.Warnings, text)
 		s.Log.ServerWarning(text, attrs()...)
@@ -110,7 +115,7 @@ func (v *Version) Open(reader feed.Reader, attrs func() []slog.Attr) *Session {
 
 // Context marks the requests of a context as made for the session.
 func (s *Session) Context(ctx context.Context) context.Context {
-	return kube.WithCaller(ctx, &s.caller)
+	return kube.WithCaller(ctx, &s.Caller)
 }
 
 // Call serves davit_call.

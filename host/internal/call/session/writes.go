@@ -1,7 +1,9 @@
 package session
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/davit-run/davit/abi"
@@ -100,6 +102,10 @@ func (s *Session) send(ctx context.Context, verb string, w *abi.Write, fields ob
 	job := &writer.Write{
 		Write: w, Verb: verb, Resource: res, Reader: s.Reader, Policy: s.Policy, NeedBody: fields.NeedBody(), Fence: s.Reconcile.Fence, Author: s.Reconcile.Author,
 	}
+	job.Answers = slices.ContainsFunc(s.Reconcile.Causes, func(c abi.Cause) bool {
+		// In a fight many writes meet a conflict, and are made by the retry.
+		return c.Type == abi.CauseRetry || c.Watch != "" && c.Key.Kind == res.Kind && object.NameOf(c.Key) == name
+	})
 	own := idOf(res.Type, name) == s.subjectID()
 	if own && s.Reconcile.Object != nil && !s.replaced {
 		job.OwnUID = s.Reconcile.Object.UID
@@ -140,7 +146,8 @@ func (s *Session) noteWrite(verb string, w *abi.Write, result writer.Result, err
 		s.Pause = max(s.Pause, f.Pause)
 		s.Metrics.Fought(s.Plugin)
 		if f.Warn {
-			s.Log.Warn("two plugins keep overwriting each other, and are being slowed down", "other", f.Other, "object", f.Object.String())
+			s.Log.Warn("a key and another writer keep overwriting each other, so the key is being slowed down",
+				"other", cmp.Or(f.Other, "(no other field manager is on record)"), "object", w.Key.String(), "key", s.Reconcile.Author.Key.String())
 		}
 	}
 }

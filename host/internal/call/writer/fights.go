@@ -1,93 +1,176 @@
 package writer
 
 import (
+	"context"
+	"hash/maphash"
+	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/lru"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/cache/store"
 )
 
+// A turn is a write that changes the very object whose change woke the key. A row of turns is a fight if they
+// keep making the same change, which someone must be undoing, or if there are very many in quick succession.
 const (
-	// fightTurns is how often plugins must overwrite each other in a row to be in a fight. A write by anyone
-	// else, or a gap of fightGap, ends the row.
-	fightTurns = 10
-	fightGap   = 30 * time.Second
-	// The pause of a fighting key starts at minPause and doubles with each turn.
-	minPause, maxPause = 250 * time.Millisecond, 16 * time.Second
-	warnEvery          = time.Minute
-	maxFights          = 4096
+	repeatedTurns, repeatedGap, repeatedMaxPause = 10, 30 * time.Second, 16 * time.Second
+	// These have a short pause, because a user's own stream of edits looks the same.
+	quickTurns, quickGap, quickMaxPause = 100, time.Second, 2 * time.Second
+
+	// minPause doubles with each further turn.
+	minPause  = 250 * time.Millisecond
+	warnEvery = time.Minute
+	maxFights = 4096
 )
 
-// Fight is two plugins that keep changing one object, each in answer to the other.
+// Fight is a key that keeps changing an object in answer to that object's changes.
 type Fight struct {
-	Object abi.Key
-	// Other is the plugin whose write was overwritten.
-	Other string
-	// Pause is how long the writing key should rest.
+	// Pause is how long the key should rest.
 	Pause time.Duration
 	// Warn is set at the start of a fight, and then once a minute.
 	Warn bool
+	// Other names, with Warn, the other field managers that last changed the object, if any are on record.
+	Other string
 }
 
 type fights struct {
-	mu      sync.Mutex
-	objects *lru.Cache // contested to *exchange
+	mu   sync.Mutex
+	rows *lru.Cache // rowID to *row
+	seed maphash.Seed
 }
 
-type contested struct {
-	group, plural, name string
+type rowID struct {
+	author            store.Author
+	object            abi.Key
+	verb, subresource string
 }
 
-type exchange struct {
-	plugin string
-	// version is what the last write left; it is empty after a delete.
-	version    object.Version
-	turns      int
-	at, warned time.Time
+// turn is what is kept of a write.
+type turn struct {
+	at time.Time
+	// request and result are hashes. A repair is the same in at least one, whatever was done to the object.
+	request, result uint64
+	// generation is set for a write to the status, which rightly follows each new one.
+	generation int64
 }
 
-func newFights() *fights { return &fights{objects: lru.New(maxFights)} }
-
-// note takes in a write that changed an object from a version to a state, which is nil if it is gone.
-func (f *fights) note(j *job, name object.Name, from object.Version, to *object.Object) *Fight {
-	if j.edit.Deletes() && j.base != nil {
-		from = j.base.Version
-	}
-	var left object.Version
-	if to != nil {
-		left = object.Version([]byte(to.Version)) // a copy, which does not keep the object alive
-	}
-	return f.turn(contested{j.Resource.Group, j.Resource.Plural, name.String()}, j.Author.Plugin, from, left, j.Key, time.Now())
+type row struct {
+	last            turn
+	repeated, quick int
+	pause           time.Duration
+	warned          time.Time
 }
 
-func (f *fights) turn(id contested, plugin string, from, to object.Version, key abi.Key, now time.Time) *Fight {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	cached, ok := f.objects.Get(id)
-	if !ok {
-		cached = &exchange{}
-		f.objects.Add(id, cached)
+func (r *row) add(t turn) *Fight {
+	gap := t.at.Sub(r.last.at)
+	if t.generation != r.last.generation {
+		r.repeated, r.quick = 0, 0
 	}
-	x := cached.(*exchange)
-	other := x.plugin
-	unbroken := now.Sub(x.at) < fightGap && (x.version == from || x.version == "")
-	x.plugin, x.version, x.at = plugin, to, now
-	if !unbroken {
-		x.turns = 0
+	if gap >= repeatedGap || t.request != r.last.request && t.result != r.last.result {
+		r.repeated = 0
 	}
-	if !unbroken || other == plugin {
+	if gap >= quickGap+r.pause {
+		r.quick = 0
+	}
+	r.last, r.repeated, r.quick = t, r.repeated+1, r.quick+1
+	r.pause = max(pauseAfter(r.repeated-repeatedTurns, repeatedMaxPause), pauseAfter(r.quick-quickTurns, quickMaxPause))
+	if r.pause == 0 {
 		return nil
 	}
-	x.turns++
-	if x.turns < fightTurns {
-		return nil
-	}
-	fight := &Fight{Object: key, Other: other, Pause: min(minPause<<min(x.turns-fightTurns, 10), maxPause), Warn: now.Sub(x.warned) >= warnEvery}
+	fight := &Fight{Pause: r.pause, Warn: t.at.Sub(r.warned) >= warnEvery}
 	if fight.Warn {
-		x.warned = now
+		r.warned = t.at
 	}
 	return fight
+}
+
+func pauseAfter(turns int, longest time.Duration) time.Duration {
+	if turns < 0 {
+		return 0
+	}
+	return min(minPause<<min(turns, 10), longest)
+}
+
+// warnsNext reports whether one more turn could bring a warning.
+func (r *row) warnsNext(now time.Time) bool {
+	return (r.repeated+1 >= repeatedTurns || r.quick+1 >= quickTurns) && now.Sub(r.warned) >= warnEvery-time.Second
+}
+
+func newFights() *fights { return &fights{rows: lru.New(maxFights), seed: maphash.MakeSeed()} }
+
+func (j *job) rowID() rowID { return rowID{j.Author, j.Key, j.Verb, j.Subresource} }
+
+// note takes in a write that changed an object. result is nil if it is gone.
+func (f *fights) note(j *job, result *object.Object) *Fight {
+	if !j.Answers {
+		f.rows.Remove(j.rowID())
+		return nil
+	}
+	t := turn{at: time.Now(), request: maphash.Bytes(f.seed, j.Body)}
+	if result != nil {
+		t.result = result.Content(f.seed)
+		if j.Subresource == "status" {
+			t.generation = result.Meta("generation").Int()
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r, ok := f.rows.Get(j.rowID())
+	if !ok {
+		id := j.rowID()
+		id.author.Key.Name, id.author.Key.Namespace = strings.Clone(id.author.Key.Name), strings.Clone(id.author.Key.Namespace)
+		r = &row{}
+		f.rows.Add(id, r)
+	}
+	return r.(*row).add(t)
+}
+
+// opponent names the other field managers that last changed the object, if this write may bring a warning. It must ask
+// before the write, which can erase their entries, and from the API server, since stores keep no managedFields.
+func (j *job) opponent(ctx context.Context) string {
+	if !j.Answers || !j.writer.fights.warnsNext(j.rowID()) {
+		return ""
+	}
+	// A list, because a plugin that watches the object need not have the right to get it.
+	resp, _ := j.writer.client.Do(ctx, &kube.Request{
+		Verb: "list", As: j.Policy().Account(), Resource: j.Resource, Name: object.Name{Namespace: j.name.Namespace},
+		Query: url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", j.name.Name).String()}},
+	}) // on an error the warning names nobody
+	return latestManagers(gjson.GetBytes(resp.Body, "items.0.metadata.managedFields"), j.Author.Plugin)
+}
+
+func (f *fights) warnsNext(id rowID) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r, ok := f.rows.Get(id)
+	return ok && r.(*row).warnsNext(time.Now())
+}
+
+// latestManagers leaves out those whose last change is much older than the plugin's own.
+func latestManagers(managedFields gjson.Result, own string) string {
+	var latest time.Time
+	for _, entry := range managedFields.Array() {
+		if at := entry.Get("time").Time(); at.After(latest) {
+			latest = at
+		}
+	}
+	var names []string
+	for _, entry := range managedFields.Array() {
+		// An apply that only adds fields may leave no time at all.
+		at, name := entry.Get("time").Time(), entry.Get("manager").Str
+		if name != own && (at.IsZero() || latest.Sub(at) <= repeatedGap) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ",")
 }

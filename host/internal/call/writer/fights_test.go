@@ -1,38 +1,56 @@
 package writer
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
-	"github.com/davit-run/davit/abi"
-	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/tidwall/gjson"
 )
 
-func TestOnlyAnUnbrokenExchangeIsAFight(t *testing.T) {
+func TestWhichRowsOfWritesAreFights(t *testing.T) {
 	for name, c := range map[string]struct {
-		plugins []string
-		gap     time.Duration
-		foreign int // versions that someone else makes between two writes
-		want    bool
+		gap   time.Duration
+		turn  func(i uint64) turn
+		first int // the turn that first brings a pause
+		pause time.Duration
 	}{
-		"two plugins in turn":         {[]string{"a", "b"}, time.Second, 0, true},
-		"one plugin":                  {[]string{"a"}, time.Second, 0, false},
-		"in answer to a user":         {[]string{"a", "b"}, time.Second, 1, false},
-		"with long pauses in between": {[]string{"a", "b"}, fightGap, 0, false},
+		"the same patch":             {time.Second, func(i uint64) turn { return turn{request: 1, result: i} }, repeatedTurns, repeatedMaxPause},
+		"the same result":            {time.Second, func(i uint64) turn { return turn{request: i, result: 1} }, repeatedTurns, repeatedMaxPause},
+		"a rare repair":              {repeatedGap, func(uint64) turn { return turn{request: 1, result: 1} }, 0, 0},
+		"a quick loop of timestamps": {time.Millisecond, func(i uint64) turn { return turn{request: i, result: i} }, quickTurns, quickMaxPause},
+		"answers to steady changes":  {quickGap, func(i uint64) turn { return turn{request: i, result: i} }, 0, 0},
+		"a user who flips a value":   {quickGap, func(i uint64) turn { return turn{request: i % 2, result: i % 2} }, 0, 0},
+		"a status for each new spec": {time.Millisecond, func(i uint64) turn { return turn{request: 1, generation: int64(i)} }, 0, 0},
 	} {
-		f, now, version := newFights(), time.Now(), 1
-		var last *Fight
-		warnings := 0
-		for i := range 3 * fightTurns {
-			now, version = now.Add(c.gap), version+1+c.foreign
-			last = f.turn(contested{}, c.plugins[i%len(c.plugins)], object.Version(fmt.Sprint(version-1)), object.Version(fmt.Sprint(version)), abi.Key{}, now)
-			if last != nil && last.Warn {
+		var r row
+		start, first, warnings := time.Now(), 0, 0
+		now := start
+		for i := 1; i <= 300; i++ {
+			next := c.turn(uint64(i))
+			now = now.Add(c.gap + r.pause)
+			next.at = now
+			foreseen := r.warnsNext(now)
+			fight := r.add(next)
+			if fight != nil && first == 0 {
+				first = i
+			}
+			if fight != nil && fight.Warn {
 				warnings++
+				if !foreseen {
+					t.Errorf("%s: the warning of turn %d could name nobody", name, i)
+				}
 			}
 		}
-		if (last != nil) != c.want || c.want && (last.Pause != maxPause || warnings != 1) {
-			t.Errorf("%s: %+v after %d warnings", name, last, warnings)
+		if first != c.first || r.pause != c.pause || warnings > 1+int(now.Sub(start)/warnEvery) || (warnings > 0) != (first > 0) {
+			t.Errorf("%s: a fight from turn %d, with a pause of %v and %d warnings", name, first, r.pause, warnings)
 		}
+	}
+}
+
+func TestTheOpponentIsWhoeverElseWroteLately(t *testing.T) {
+	entries := gjson.Parse(`[{"manager":"kubectl","time":"2026-01-01T00:00:00Z"},{"manager":"own","time":"2026-01-02T00:00:01Z"},
+		{"manager":"hpa","time":"2026-01-02T00:00:00Z"},{"manager":"hpa","time":"2026-01-02T00:00:02Z"}]`)
+	if got := latestManagers(entries, "own"); got != "hpa" {
+		t.Errorf("got %q", got)
 	}
 }

@@ -53,7 +53,7 @@ func (j *job) send(ctx context.Context, uid string, version object.Version) (Res
 		j.writer.applied.remember(j, o)
 	}
 	if made || j.edit.Deletes() {
-		result.Fight = j.writer.fights.note(j, name, version, out.Object)
+		result.Fight = j.writer.fights.note(j, out.Object)
 	}
 	return result, nil
 }

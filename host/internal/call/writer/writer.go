@@ -50,6 +50,8 @@ type Write struct {
 	Policy func() *policy.Policy
 	// OwnUID is that of the request's object, if the write is to it.
 	OwnUID string
+	// Answers says that a change of the same object woke the key.
+	Answers bool
 	// NeedBody says that the plugin wants more of the result than its metadata.
 	NeedBody bool
 	// Fence is asked before every attempt.
@@ -64,7 +66,7 @@ type Result struct {
 	Object *object.Object
 	// Saved says that no request was needed, and Unchanged that the version is known not to have moved.
 	Saved, Unchanged bool
-	// Fight is set if the plugin and another keep overwriting each other in this object.
+	// Fight is set if the write is part of one.
 	Fight *Fight
 }
 
@@ -100,7 +102,11 @@ func (wr *Writer) Do(ctx context.Context, w *Write) (Result, error) {
 		if attempt > provingAttempts && j.base != nil && !j.edit.TouchesFinalizers() && len(j.base.FinalizerAppliers()) == 0 {
 			uid, version = j.base.UID, ""
 		}
+		opponent := j.opponent(ctx)
 		result, err := j.send(ctx, uid, version)
+		if result.Fight != nil {
+			result.Fight.Other = opponent
+		}
 		if j.edit.Version != "" || version == "" || !staleBase(err) || attempt == attempts {
 			return result, asConflict(err)
 		}

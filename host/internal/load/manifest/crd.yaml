@@ -148,6 +148,11 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 256
+                    requestsPerSecond:
+                      description: The most requests that reconciles send to the API server in a second. The default is no limit.
+                      type: integer
+                      format: int32
+                      minimum: 1
                 suspend:
                   description: Stops the plugin and its watches, and leaves its objects as they are.
                   type: boolean

@@ -67,6 +67,8 @@ type Limits struct {
 	Memory      *resource.Quantity `json:"memory,omitempty"`
 	Timeout     *metav1.Duration   `json:"timeout,omitempty"`
 	Concurrency int                `json:"concurrency,omitempty"`
+	// RequestsPerSecond bounds what reconciles send to the API server. Zero means no limit.
+	RequestsPerSecond int `json:"requestsPerSecond,omitempty"`
 }
 
 // MemoryBytes is the most memory of one instance.

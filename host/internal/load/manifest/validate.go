@@ -103,6 +103,7 @@ func (l Limits) validate() *problem {
 			"spec.limits.memory", "must be from 1Mi to 4Gi; mind the unit, as in 128Mi"),
 		unless(l.CallTimeout() >= time.Millisecond && l.CallTimeout() <= maxTimeout, "spec.limits.timeout", "must be from 1ms to 1h"),
 		unless(l.Concurrency >= 0 && l.Concurrency <= maxConcurrency, "spec.limits.concurrency", "must be from 1 to %d", maxConcurrency),
+		unless(l.RequestsPerSecond >= 0, "spec.limits.requestsPerSecond", "must be at least 1; leave it out for no limit"),
 	)
 }
 

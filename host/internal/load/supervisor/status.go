@@ -23,7 +23,7 @@ const (
 	Loading   State = "Loading"   // it is being fetched, compiled or synced
 	Waiting   State = "Waiting"   // for a Secret or a required watch; it goes on by itself
 	Running   State = "Running"   // the declared version runs
-	Degraded  State = "Degraded"  // it runs, and its reconciles keep failing
+	Degraded  State = "Degraded"  // it runs, and at least half of its keys fail
 	Failed    State = "Failed"    // the declared version cannot be loaded
 	Suspended State = "Suspended" // by its manifest
 	Conflict  State = "Conflict"  // another manifest has the name

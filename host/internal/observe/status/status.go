@@ -13,7 +13,7 @@ type Running struct {
 	Digest string `json:"digest,omitempty"`
 	// Warm says that every required watch of davit_init is synced.
 	Warm bool `json:"warm"`
-	// Degraded, if set, says why: the plugin's reconciles keep failing.
+	// Degraded, if set, says why: at least half of the plugin's keys fail.
 	Degraded    string       `json:"degraded,omitempty"`
 	Controllers []Controller `json:"controllers,omitempty"`
 	Watches     []Watch      `json:"watches,omitempty"`
@@ -33,6 +33,9 @@ type Controller struct {
 	Failures   uint64    `json:"failures"`
 	LastError  string    `json:"lastError,omitempty"`
 	LastFailed time.Time `json:"lastFailed,omitzero"`
+	// Failing counts the keys whose last reconcile failed, and FailingKeys names a few of them, with commas between.
+	Failing     int    `json:"failing"`
+	FailingKeys string `json:"failingKeys,omitempty"`
 }
 
 // Watch describes a watch. Equal watches that several keys registered appear once.

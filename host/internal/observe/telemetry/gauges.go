@@ -14,7 +14,8 @@ type Gauges struct {
 
 var (
 	queueKeys    = prometheus.NewDesc("davit_queue_keys", "Keys that are queued, running or delayed.", []string{"plugin", "controller", "state"}, nil)
-	degraded     = prometheus.NewDesc("davit_plugin_degraded", "1 if the plugin's reconciles keep failing.", []string{"plugin"}, nil)
+	failingKeys  = prometheus.NewDesc("davit_failing_keys", "Keys whose last reconcile failed.", []string{"plugin", "controller"}, nil)
+	degraded     = prometheus.NewDesc("davit_plugin_degraded", "1 if at least half of the plugin's keys fail.", []string{"plugin"}, nil)
 	stores       = prometheus.NewDesc("davit_stores", "Stores, by state.", []string{"api_version", "resource", "state"}, nil)
 	storeObjects = prometheus.NewDesc("davit_store_objects", "Objects in stores.", []string{"api_version", "resource"}, nil)
 	storeBytes   = prometheus.NewDesc("davit_store_bytes", "Bytes that the objects in stores occupy.", []string{"api_version", "resource"}, nil)
@@ -23,7 +24,7 @@ var (
 type gaugeCollector func() Gauges
 
 func (gaugeCollector) Describe(ch chan<- *prometheus.Desc) {
-	for _, d := range [...]*prometheus.Desc{queueKeys, degraded, stores, storeObjects, storeBytes} {
+	for _, d := range [...]*prometheus.Desc{queueKeys, failingKeys, degraded, stores, storeObjects, storeBytes} {
 		ch <- d
 	}
 }
@@ -38,6 +39,7 @@ func (read gaugeCollector) Collect(ch chan<- prometheus.Metric) {
 	for name, p := range g.Plugins {
 		gauge(degraded, min(len(p.Degraded), 1), name)
 		for _, c := range p.Controllers {
+			gauge(failingKeys, c.Failing, name, c.Name)
 			gauge(queueKeys, c.Queued, name, c.Name, "queued")
 			gauge(queueKeys, c.Running, name, c.Name, "running")
 			gauge(queueKeys, c.Delayed, name, c.Name, "delayed")

@@ -39,7 +39,7 @@ func NewMetrics(r prometheus.Registerer, gauges func() Gauges) (*Metrics, error)
 		applies:       counter("davit_applies_saved_total", "Applies that needed no request.", "plugin", "controller"),
 		liveReads:     counter("davit_live_reads_total", "Reads that the API server answered, not a store.", "plugin", "controller"),
 		dropped:       counter("davit_dropped_total", "Log lines, Events and metric samples that were over a limit.", "plugin", "signal"),
-		fights:        counter("davit_fight_writes_total", "Writes that were part of a fight with another plugin.", "plugin"),
+		fights:        counter("davit_fight_writes_total", "Writes that were part of a fight with another writer.", "plugin"),
 		requests:      counter("davit_api_requests_total", "Requests to the API server for plugins; code 0 got no response.", "verb", "code"),
 		requestTime:   histogram("davit_api_request_duration_seconds", "Time until the API server began to respond.", "verb"),
 		lists:         counter("davit_store_lists_total", "Whole lists that filled a store.", "resource"),

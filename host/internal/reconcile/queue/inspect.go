@@ -57,37 +57,82 @@ func (q *Queue) Runs() uint64 {
 	return q.taken
 }
 
+// maxNamed is how many failing keys a Depth names.
+const maxNamed = 5
+
 // Depth counts a controller's keys.
 type Depth struct {
 	Queued, Running, Delayed int
-	// Soon counts the delayed keys that are all but due, or that retry within a second.
-	Soon int
+	// Unstarted counts those that are yet to run after a start.
+	Unstarted int
+	// Failing counts those whose last run failed, Failures their failures in a row, and Named has some of them.
+	Failing, Failures int
+	Named             []abi.Key
 }
 
-// Depth counts a controller's keys.
-func (q *Queue) Depth(controller string) (d Depth) {
+// counts are what an item adds to its controller's Depth, or the sum of those, so that nothing has to walk the items.
+type counts struct{ delayed, unstarted, failures int32 }
+
+// recount is called after each change to an item.
+func (c *controller) recount(it *item) {
+	var now counts
+	if !it.running && it.lane == nil && it.delayed() {
+		now.delayed = 1
+	}
+	if it.failing {
+		now.failures = int32(max(it.failures, 1))
+		c.failing[it] = struct{}{}
+	} else if it.counted.failures > 0 {
+		delete(c.failing, it)
+	}
+	if it.started && !it.failing {
+		now.unstarted = 1
+	}
+	c.counts.delayed += now.delayed - it.counted.delayed
+	c.counts.unstarted += now.unstarted - it.counted.unstarted
+	c.counts.failures += now.failures - it.counted.failures
+	it.counted = now
+}
+
+// Depth counts a controller's keys, in constant time.
+func (q *Queue) Depth(controller string) Depth {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	c := q.controllers[controller]
 	if c == nil {
-		return d
+		return Depth{}
 	}
-	d.Queued, d.Running = c.urgent.length+c.backlog.length, c.running
-	if d.Queued+d.Running == len(c.items) {
-		return d // a scrape during a large backlog need not walk it
+	d := Depth{
+		Queued: c.urgent.length + c.backlog.length + c.retries.length, Running: c.running, Delayed: int(c.counts.delayed),
+		Unstarted: int(c.counts.unstarted), Failing: len(c.failing), Failures: int(c.counts.failures),
 	}
-	now := time.Now()
-	for _, it := range c.items {
-		if !it.running && it.lane == nil && it.delayed() {
-			d.Delayed++
-			horizon := now.Add(50 * time.Millisecond)
-			if it.failures > 0 || it.woken {
-				horizon = now.Add(time.Second)
-			}
-			if slices.ContainsFunc(it.timers[:], func(a *alarm) bool { return a != nil && a.at.Before(horizon) }) {
-				d.Soon++
-			}
+	for it := range c.failing {
+		d.Named = append(d.Named, it.key)
+		if len(d.Named) == maxNamed {
+			break
 		}
 	}
 	return d
+}
+
+// Busy reports whether a key of a controller is queued, running, all but due, or retries within a second.
+// It walks the keys, and is for tests.
+func (q *Queue) Busy(controller string) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c := q.controllers[controller]
+	if c == nil {
+		return false
+	}
+	now := time.Now()
+	for _, it := range c.items {
+		horizon := now.Add(50 * time.Millisecond)
+		if it.failures > 0 || it.woken {
+			horizon = now.Add(time.Second)
+		}
+		if it.running || it.lane != nil || slices.ContainsFunc(it.timers[:], func(a *alarm) bool { return a != nil && a.at.Before(horizon) }) {
+			return true
+		}
+	}
+	return false
 }

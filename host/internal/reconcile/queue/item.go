@@ -37,6 +37,9 @@ type item struct {
 	// replaced says that the object ended during the run, whose failure must not count against its successor.
 	replaced bool
 
+	// failing says that the last run failed, and failures counts the retries in a row.
+	failing  bool
+	counted  counts
 	failures int
 	causes   []abi.Cause
 	end      *End
@@ -90,6 +93,17 @@ func (l *lane) push(it *item) {
 		l.last.next = it
 	}
 	l.last = it
+	l.length++
+}
+
+func (l *lane) pushFront(it *item) {
+	it.lane, it.next = l, l.first
+	if l.first == nil {
+		l.last = it
+	} else {
+		l.first.prev = it
+	}
+	l.first = it
 	l.length++
 }
 

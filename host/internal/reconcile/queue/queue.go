@@ -1,7 +1,8 @@
 // Package queue holds the keys of one plugin for one term.
 //
 // A key is handed to one worker at a time, and runs again if it is woken meanwhile. Controllers take
-// turns. Within one, events go ahead of the backlog that a start or resync makes.
+// turns. Within one, events go ahead of the backlog that a start or resync makes. Keys that have failed
+// get only the workers that others can spare.
 package queue
 
 import (
@@ -22,19 +23,23 @@ type Queue struct {
 	turns       []*controller
 	limit       int // of running keys
 	running     int
-	pause       *alarm
 	closed      bool
 	// taken numbers the runs, and resumed is the last that began before the latest Resume.
 	taken, resumed uint64
 	waiting        map[*item]*controller
+	// retrying counts the running keys that had failed. While others wait, none of those starts before yieldUntil.
+	retrying   int
+	yieldUntil time.Time
 }
 
 type controller struct {
-	name            string
-	items           map[abi.Key]*item
-	urgent, backlog lane
-	running         int
-	open            bool
+	name                     string
+	items                    map[abi.Key]*item
+	urgent, backlog, retries lane
+	counts                   counts
+	failing                  map[*item]struct{}
+	running                  int
+	open                     bool
 	// retired says that the plugin no longer has this controller.
 	retired bool
 	// streak counts the urgent keys taken since one from the backlog.
@@ -65,7 +70,7 @@ func (q *Queue) Configure(names []string, limit int) {
 	maps.DeleteFunc(q.controllers, func(_ string, c *controller) bool { return c.retired && len(c.items) == 0 })
 	for _, name := range names {
 		if q.controllers[name] == nil {
-			q.controllers[name] = &controller{name: name}
+			q.controllers[name] = &controller{name: name, failing: map[*item]struct{}{}}
 		}
 		q.turns = append(q.turns, q.controllers[name])
 	}
@@ -121,6 +126,10 @@ func (q *Queue) Add(id ID, cause abi.Cause, end *End) {
 		it.failures, it.replaced = 0, it.running
 	}
 	q.wake(c, it, cause)
+	if it.lane == &c.retries && cause.Watch != "" { // someone may have mended the object
+		it.leaveLane()
+		c.retries.pushFront(it)
+	}
 }
 
 func (q *Queue) wake(c *controller, it *item, cause abi.Cause) {
@@ -133,8 +142,11 @@ func (q *Queue) wake(c *controller, it *item, cause abi.Cause) {
 
 // place puts an item where its state says: in a lane, nowhere, or out of the queue.
 func (q *Queue) place(c *controller, it *item) {
+	defer c.recount(it)
 	want := &c.backlog
-	if it.urgent {
+	if it.failures > 0 {
+		want = &c.retries
+	} else if it.urgent {
 		want = &c.urgent
 	}
 	switch {
@@ -145,7 +157,7 @@ func (q *Queue) place(c *controller, it *item) {
 			want.push(it)
 			q.ready.Signal()
 		}
-	case !it.woken && !it.delayed() && it.end == nil && it.failures == 0:
+	case !it.woken && !it.delayed() && it.end == nil && it.failures == 0 && !it.failing:
 		delete(c.items, it.key)
 		if len(c.items) == 0 {
 			c.items = nil // a map never shrinks
@@ -160,6 +172,7 @@ func (q *Queue) AddAfter(id ID, cause abi.Cause, after time.Duration) {
 	c, it := q.item(id)
 	if it != nil && (it.timers[timerEnqueue] == nil || time.Until(it.timers[timerEnqueue].at) > after) {
 		q.arm(c, it, timerEnqueue, after, cause)
+		c.recount(it)
 	}
 }
 
@@ -183,13 +196,14 @@ func (q *Queue) arm(c *controller, it *item, timer int, after time.Duration, cau
 	})
 }
 
-// WakeAll wakes every key that the queue knows, as a backlog.
+// WakeAll wakes every key that the queue knows, as a backlog, for a new version. None has failed on that yet.
 func (q *Queue) WakeAll() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, c := range q.turns {
 		for _, it := range c.items {
 			if !it.dropped {
+				it.failing = false
 				q.wake(c, it, abi.Cause{Type: abi.CauseStart})
 			}
 		}
@@ -221,7 +235,7 @@ func (q *Queue) drop(c *controller, it *item) {
 	for timer := range it.timers {
 		it.stop(timer)
 	}
-	*it = item{key: it.key, running: it.running, dropped: it.running}
+	*it = item{key: it.key, running: it.running, dropped: it.running, counted: it.counted}
 	q.place(c, it)
 }
 
@@ -231,8 +245,5 @@ func (q *Queue) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	if q.pause != nil {
-		q.pause.Stop()
-	}
 	q.ready.Broadcast()
 }

@@ -3,7 +3,10 @@ package queue
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -109,10 +112,80 @@ func TestTimersAndPausesDelayKeys(t *testing.T) {
 		runsAfter(time.Minute, Result{Outcome: abi.OutcomeDone, Pause: 3 * time.Second})
 		q.Add(id("a"), event, nil)
 		runsAfter(3*time.Second, done)
-		q.Pause(5 * time.Second)
-		q.Add(id("b"), event, nil)
-		runsAfter(5*time.Second, done)
 	})
+}
+
+func TestKeysThatHangEachTimeTakeHalfOfOneWorkerFromABacklog(t *testing.T) {
+	for _, workers := range []int{1, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			q := open(workers)
+			for i := range 40 {
+				q.Add(id(fmt.Sprint("a", i)), event, nil)
+				q.Done(q.poll(), retry)
+			}
+			var running sync.WaitGroup
+			var sound, retried atomic.Int32
+			for i := range 10_000 {
+				q.Add(id(fmt.Sprint("b", i)), start, nil)
+			}
+			running.Go(func() {
+				for w, ok := q.Next(); ok; w, ok = q.Next() {
+					running.Go(func() {
+						count, took, result := &sound, time.Second, done
+						if w.Controller == "a" {
+							count, took, result = &retried, 30*time.Second, retry
+						}
+						time.Sleep(took)
+						count.Add(1)
+						q.Done(w, result)
+					})
+				}
+			})
+			time.Sleep(10 * time.Minute)
+			if want := int32(600*workers - 330); sound.Load() < want || retried.Load() < 8 {
+				t.Errorf("%d workers ran %d sound keys, want %d, and %d that hang", workers, sound.Load(), want, retried.Load())
+			}
+			q.Close()
+			running.Wait()
+		})
+	}
+}
+
+func TestAFailedKeyWhoseObjectChangesGoesAheadOfOtherRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := open(1)
+		for _, name := range []string{"a1", "a2", "a3"} {
+			q.Add(id(name), event, nil)
+			q.Done(q.poll(), retry)
+		}
+		time.Sleep(time.Second)
+		q.Add(id("a3"), abi.Cause{Type: abi.CauseUpdated, Watch: "w"}, nil)
+		if order := q.drain(); !strings.HasPrefix(order, "a3") {
+			t.Errorf("ran %s", order)
+		}
+	})
+}
+
+// walk counts what Depth must give without walking.
+func (q *Queue) walk(controller string) (d Depth) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, it := range q.controllers[controller].items {
+		switch {
+		case it.running:
+			d.Running++
+		case it.lane != nil:
+			d.Queued++
+		case it.delayed():
+			d.Delayed++
+		}
+		if it.failing {
+			d.Failing, d.Failures = d.Failing+1, d.Failures+max(it.failures, 1)
+		} else if it.started {
+			d.Unstarted++
+		}
+	}
+	return d
 }
 
 // TestNoWakeIsLostAndNoKeyRunsTwiceAtOnce drives the queue at random against a model.
@@ -156,7 +229,12 @@ func TestNoWakeIsLostAndNoKeyRunsTwiceAtOnce(t *testing.T) {
 				case 3, 4:
 					take()
 				default:
-					finish(key, []Result{done, retry}[r.IntN(2)])
+					finish(key, []Result{done, retry, {Outcome: abi.OutcomeTerminal}}[r.IntN(3)])
+				}
+				got := q.Depth("a")
+				got.Named = nil
+				if want := q.walk("a"); !reflect.DeepEqual(got, want) {
+					t.Fatalf("seed %d: the depth is %+v, want %+v", seed, got, want)
 				}
 			}
 			for take() || len(running) > 0 {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"slices"
 	"time"
 
 	"github.com/davit-run/davit/abi"
@@ -12,6 +13,9 @@ var retries = backoff.Schedule{First: 20 * time.Millisecond, Longest: 5 * time.M
 // maxStreak keeps a steady flow of events from starving the backlog.
 const maxStreak = 16
 
+// maxTerminal bounds the keys that are kept only to say that they failed for good.
+const maxTerminal = 50_000
+
 // Work is one run of a key. It must be handed back to Done.
 type Work struct {
 	ID
@@ -22,6 +26,8 @@ type Work struct {
 
 	controller *controller
 	item       *item
+	// retried is when a key that had failed began.
+	retried time.Time
 }
 
 // Next waits until a key may run. It returns false once the queue is closed. One goroutine calls it.
@@ -38,38 +44,64 @@ func (q *Queue) Next() (*Work, bool) {
 }
 
 func (q *Queue) take() *Work {
-	if q.running >= q.limit || q.pause != nil {
+	if q.running >= q.limit {
 		return nil
 	}
-	for i, c := range q.turns {
-		if !c.open || c.urgent.length+c.backlog.length == 0 {
-			continue
-		}
-		copy(q.turns[i:], q.turns[i+1:])
-		q.turns[len(q.turns)-1] = c
-
-		it := c.urgent.first
-		c.streak++
-		if it == nil || c.streak > maxStreak && c.backlog.length > 0 {
-			it = c.backlog.first
-		}
-		if it.lane == &c.backlog || c.backlog.length == 0 {
-			c.streak = 0
-		}
-		q.taken++
-		delete(q.waiting, it)
-		w := &Work{ID: ID{c.name, it.key}, Number: q.taken, Causes: it.causes, End: it.end, controller: c, item: it}
-		if it.started {
-			w.Causes = append(w.Causes, abi.Cause{Type: abi.CauseStart})
-		}
-		it.leaveLane()
-		it.stop(timerResult)
-		it.woken, it.urgent, it.started, it.causes, it.running = false, false, false, nil, true
-		q.running++
-		c.running++
+	sound := slices.IndexFunc(q.turns, func(c *controller) bool { return c.open && c.urgent.length+c.backlog.length > 0 })
+	failed := slices.IndexFunc(q.turns, func(c *controller) bool { return c.open && c.retries.length > 0 })
+	if failed >= 0 && q.mayRetry(sound >= 0) {
+		c := q.passTurn(failed)
+		w := q.begin(c, c.retries.first)
+		q.retrying++
+		w.retried = time.Now()
 		return w
 	}
-	return nil
+	if sound < 0 {
+		return nil
+	}
+	c := q.passTurn(sound)
+	it := c.urgent.first
+	c.streak++
+	if it == nil || c.streak > maxStreak && c.backlog.length > 0 {
+		it = c.backlog.first
+	}
+	if it.lane == &c.backlog || c.backlog.length == 0 {
+		c.streak = 0
+	}
+	return q.begin(c, it)
+}
+
+// mayRetry reports whether a key that has failed may start. It could hold its worker until its deadline, so such keys
+// leave one worker free, and while others wait they get one worker for half of the time.
+func (q *Queue) mayRetry(othersWait bool) bool {
+	if othersWait {
+		return q.retrying == 0 && time.Now().After(q.yieldUntil)
+	}
+	return q.retrying < max(1, q.limit-1)
+}
+
+// passTurn returns a controller, and moves it behind the others.
+func (q *Queue) passTurn(i int) *controller {
+	c := q.turns[i]
+	copy(q.turns[i:], q.turns[i+1:])
+	q.turns[len(q.turns)-1] = c
+	return c
+}
+
+func (q *Queue) begin(c *controller, it *item) *Work {
+	q.taken++
+	delete(q.waiting, it)
+	w := &Work{ID: ID{c.name, it.key}, Number: q.taken, Causes: it.causes, End: it.end, controller: c, item: it}
+	if it.started {
+		w.Causes = append(w.Causes, abi.Cause{Type: abi.CauseStart})
+	}
+	it.leaveLane()
+	it.stop(timerResult)
+	it.woken, it.urgent, it.started, it.causes, it.running = false, false, false, nil, true
+	c.recount(it)
+	q.running++
+	c.running++
+	return w
 }
 
 // Result is how a run ended.
@@ -91,6 +123,11 @@ func (q *Queue) Done(w *Work, r Result) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	c, it := w.controller, w.item
+	if !w.retried.IsZero() {
+		q.retrying--
+		q.yieldUntil = time.Now().Add(time.Since(w.retried))
+	}
+	it.failing = !it.dropped && !r.Waiting && (r.Outcome == abi.OutcomeRetry || r.Outcome == abi.OutcomeTerminal && len(c.failing) < maxTerminal)
 	if r.Outcome == abi.OutcomeDone || r.Outcome == abi.OutcomeRequeue {
 		it.failures = 0
 		if it.end == w.End {
@@ -112,12 +149,15 @@ func (q *Queue) Done(w *Work, r Result) {
 	case r.Outcome == abi.OutcomeTerminal:
 		it.failures = 0
 	}
-	if r.Pause > 0 && !it.dropped {
-		q.arm(c, it, timerPause, r.Pause, abi.Cause{})
-	}
 	var next time.Time
 	if a := it.timers[timerResult]; a != nil {
 		next = a.at
+	}
+	if r.Pause > 0 && !it.dropped {
+		q.arm(c, it, timerPause, r.Pause, abi.Cause{})
+		if end := it.timers[timerPause].at; !next.IsZero() && next.Before(end) {
+			next = end
+		}
 	}
 	if r.Then != nil {
 		r.Then(next)
@@ -134,28 +174,4 @@ func (q *Queue) Dropped(w *Work) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return w.item.dropped
-}
-
-// Pause starts no key for a time. Zero ends a pause.
-func (q *Queue) Pause(d time.Duration) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.pause != nil {
-		q.pause.Stop()
-	}
-	q.pause = nil
-	if d == 0 || q.closed {
-		q.ready.Signal()
-		return
-	}
-	a := &alarm{}
-	q.pause = a
-	a.Timer = time.AfterFunc(d, func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		if q.pause == a {
-			q.pause = nil
-			q.ready.Signal()
-		}
-	})
 }

@@ -60,7 +60,7 @@ func (r *Runner) activity() (busy string, reconciles uint64) {
 			return name + " has watches to replay", 0
 		}
 		for _, c := range s.Controllers {
-			if d := p.run.queue.Depth(c.Name); d.Queued+d.Running+d.Soon > 0 {
+			if p.run.queue.Busy(c.Name) {
 				return fmt.Sprintf("the controller %s of %s has work (last error: %q)", c.Name, name, c.LastError), 0
 			}
 		}

@@ -27,7 +27,9 @@ type reconcile struct {
 	// unrecorded holds the kinds that were read while no readers watch could take note.
 	unrecorded map[string]bool
 
-	end    abi.EndReason
+	end abi.EndReason
+	// gone says that the key names an object, and the request had none.
+	gone   bool
 	result abi.Result
 	// waiting says that the guest was not called, because the host cannot tell what became of the object.
 	// faulted says that it did not come back with a result.
@@ -44,10 +46,11 @@ func (r *run) reconcile(w *queue.Work) {
 
 	c := &reconcile{run: r, work: w, version: v, controller: v.controllers[w.Controller]}
 	if c.controller == nil || r.queue.Dropped(w) {
-		r.queue.Done(w, queue.Result{Outcome: abi.OutcomeTerminal})
+		r.queue.Done(w, queue.Result{Outcome: abi.OutcomeDone})
 		return
 	}
 	c.session = v.calls.Open(c.controller.reader, c.attrs)
+	c.session.Caller.Share, c.session.Caller.Rate, c.session.Caller.Interrupted = r.plugin.name, v.rate, r.guests.Done()
 	started := time.Now()
 	c.invoke()
 	took := time.Since(started)
@@ -68,9 +71,6 @@ func (r *run) reconcile(w *queue.Work) {
 		// The key is still running then, so whoever sees the queue empty also sees the record.
 		Then: func(next time.Time) { c.record(started, took, next) },
 	})
-	if rest := r.plugin.record.rest(); c.faulted && rest > 0 {
-		r.queue.Pause(rest)
-	}
 	c.log()
 }
 
@@ -90,11 +90,11 @@ func (c *reconcile) invoke() {
 		c.result.Outcome = abi.OutcomeDone
 		return
 	}
-	c.end = s.End
+	c.end, c.gone = s.End, s.Object == nil && w.Key.Kind != ""
 	c.session.Redactor.Saw(s.Object)
 	c.session.Redactor.Saw(s.Last)
 	c.session.Reconcile = &session.Reconcile{
-		Key: c, Author: store.Author{Plugin: c.plugin.name, Controller: w.Controller, Key: w.Key},
+		Key: c, Author: store.Author{Plugin: c.plugin.name, Controller: w.Controller, Key: w.Key}, Causes: w.Causes,
 		Object: s.Object, Last: s.Last, Fields: fields, OnSavedApply: c.controller.metrics.Applies.Inc,
 	}
 	buffer := requestBuffers.Get().(*[]byte)
@@ -121,7 +121,7 @@ func (c *reconcile) record(started time.Time, took time.Duration, next time.Time
 		Plugin: c.plugin.name, Controller: c.work.Controller, Key: c.work.Key, Term: c.term.Number(), Started: started, Seconds: took.Seconds(),
 		Causes: c.work.Causes, End: c.end, Writes: c.session.Writes, Warnings: c.session.Warnings,
 		Outcome: c.result.Outcome, Message: c.session.Redactor.Clean(cause, session.MaxText), Next: next,
-	}, c.faulted)
+	}, succeeded(c.result.Outcome) && !c.gone)
 	label := string(c.result.Outcome)
 	if c.faulted {
 		label = telemetry.ResultFault

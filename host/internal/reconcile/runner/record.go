@@ -1,23 +1,16 @@
 package runner
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/davit-run/davit/host/internal/observe/status"
+	"github.com/davit-run/davit/host/internal/reconcile/queue"
 )
 
-const (
-	// historySize is the number of reconciles that are kept for each plugin.
-	historySize = 512
-	// degradedAfter is the number of failures in a row that makes a plugin degraded.
-	degradedAfter = 5
-	// From that many faults in a row, the whole plugin rests after each: every fault costs an instance.
-	firstRest, maxRest = 100 * time.Millisecond, 10 * time.Second
-)
+// historySize is the number of reconciles that are kept for each plugin.
+const historySize = 512
 
 // record is how a plugin's reconciles have gone. It is safe for concurrent use.
 type record struct {
@@ -26,19 +19,20 @@ type record struct {
 	history     []status.Reconcile
 	next        int
 	controllers map[string]status.Controller
-	// failures and faults count those in a row.
-	failures, faults int
-	lastError        string
+	// sound holds the keys whose last reconcile succeeded, but for those whose object is gone.
+	sound     sample
+	lastError string
 }
 
 func (r *record) newVersion(v *version) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.failures, r.faults = 0, 0
+	r.sound = sample{}
 	maps.DeleteFunc(r.controllers, func(name string, _ status.Controller) bool { return v.controllers[name] == nil })
 }
 
-func (r *record) add(entry status.Reconcile, faulted bool) {
+// add takes in a reconcile. sound says that it succeeded, on a key that still has its object.
+func (r *record) add(entry status.Reconcile, sound bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.history) < historySize {
@@ -50,37 +44,28 @@ func (r *record) add(entry status.Reconcile, faulted bool) {
 		r.controllers = map[string]status.Controller{}
 	}
 	c := r.controllers[entry.Controller]
-	if c.Reconciles++; succeeded(entry.Outcome) {
-		r.failures = 0
-	} else {
+	c.Reconciles++
+	if !succeeded(entry.Outcome) {
 		c.Failures++
 		c.LastError, c.LastFailed = entry.Key.String()+": "+entry.Message, entry.Started
-		r.failures, r.lastError = r.failures+1, c.LastError
+		r.lastError = c.LastError
 	}
 	r.controllers[entry.Controller] = c
-	r.faults++
-	if !faulted {
-		r.faults = 0
-	}
+	r.sound.set(hashOf(queue.ID{Controller: entry.Controller, Key: entry.Key}), sound)
 }
 
-// rest returns how long the plugin should start no reconcile.
-func (r *record) rest() time.Duration {
+// newTerm forgets the keys of earlier terms, whose objects may have gone since.
+func (r *record) newTerm() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.faults < degradedAfter {
-		return 0
-	}
-	return min(firstRest<<min(r.faults-degradedAfter, 10), maxRest)
+	r.sound = sample{}
 }
 
-func (r *record) degraded() string {
+// health returns the part that the queue does not know.
+func (r *record) health() health {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.failures < degradedAfter {
-		return ""
-	}
-	return fmt.Sprintf("%d reconciles in a row have failed; the last: %s", r.failures, r.lastError)
+	return health{sound: r.sound.count(), lastError: r.lastError}
 }
 
 func (r *record) controller(name string) status.Controller {

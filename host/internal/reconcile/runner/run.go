@@ -49,6 +49,7 @@ func startRun(p *plugin, t *term) *run {
 	var abandon context.CancelFunc
 	r.requests, abandon = context.WithCancel(t.Context())
 	r.guests, r.interrupt = context.WithCancelCause(r.requests)
+	p.record.newTerm()
 	r.adopt(p.current)
 	r.current.table.Start(r.queue)
 	r.askReview()
@@ -108,7 +109,6 @@ func (r *run) swap(v *version) {
 	v.table.TakeOver(old.table)
 	old.run.Store(nil)
 	r.queue.WakeAll()
-	r.queue.Pause(0)
 	v.table.Review()
 	r.askReview()
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/call/session"
 	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 )
@@ -32,7 +33,7 @@ func (r *Runner) Plugin(name string) (status.Running, bool) {
 	if !ok {
 		return status.Running{}, false
 	}
-	s := status.Running{Digest: p.current.digest, Degraded: p.record.degraded(), Watches: p.current.table.Status()}
+	s := status.Running{Digest: p.current.digest, Watches: p.current.table.Status()}
 	waiting := map[string]bool{}
 	for _, w := range s.Watches {
 		if blocks(w) {
@@ -40,15 +41,24 @@ func (r *Runner) Plugin(name string) (status.Running, bool) {
 		}
 	}
 	s.Warm = len(waiting) == 0
+	h := p.record.health()
 	for _, name := range p.current.names {
 		c := p.record.controller(name)
 		c.Ready = !waiting[name]
 		if p.run != nil {
 			d := p.run.queue.Depth(name)
 			c.Queued, c.Running, c.Delayed = d.Queued, d.Running, d.Delayed
+			var names []string
+			for _, key := range d.Named {
+				names = append(names, p.current.calls.Redactor.Clean(key.String(), session.MaxText))
+			}
+			slices.Sort(names)
+			c.Failing, c.FailingKeys = d.Failing, strings.Join(names, ", ")
+			h.sound, h.failing, h.failures, h.names = h.sound+d.Unstarted, h.failing+d.Failing, h.failures+d.Failures, append(h.names, names...)
 		}
 		s.Controllers = append(s.Controllers, c)
 	}
+	s.Degraded = h.degraded()
 	if p.pending != nil {
 		s.Pending = slices.DeleteFunc(p.pending.table.Status(), func(w status.Watch) bool { return !blocks(w) })
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
 	"k8s.io/utils/lru"
 
 	"github.com/davit-run/davit/host/internal/call/egress"
@@ -25,6 +26,7 @@ type version struct {
 	guest  engine.Guest
 	table  *watch.Table
 	calls  session.Version
+	rate   *rate.Limiter // nil for no limit
 
 	// run is nil on a standby, and before and after the version is current.
 	run        atomic.Pointer[run]
@@ -39,6 +41,9 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 		Plugin: p.name, Timeout: in.Spec.Limits.CallTimeout(), Client: opts.Client, Writer: opts.Writer, Metrics: opts.Metrics,
 		Log: p.log, Events: p.events, Redactor: telemetry.NewRedactor(in.Config, in.Secrets), Fields: lru.New(256),
 	}}
+	if n := in.Spec.Limits.RequestsPerSecond; n > 0 {
+		v.rate = rate.NewLimiter(rate.Limit(n), n)
+	}
 	defer func() {
 		if err != nil {
 			in.Guest.Close()

@@ -52,7 +52,13 @@ func TestAClusterThatTheReleaseSetUpIsUpgraded(t *testing.T) {
 		s.await(deployment, `metadata.annotations.reloader\.davit\.dev/seen`, gjson.Result.Exists)
 	}
 	stored, metrics := s.stored(), metricNames(t, p)
+
+	t.Log("a rolling update: this host is ready beside the release's, and then takes its Lease")
+	next := s.start(current, plugins)
+	hosttest.Eventually(t, "the new host is a ready standby", func() bool { return next.Status().Ready && next.Status().Leadership.Role == "standby" })
 	p.Terminate()
+	hosttest.Eventually(t, "the new host leads", func() bool { return next.Status().Leadership.Role == "leader" })
+	next.Terminate()
 
 	step := func(n int, what, plugins string) *hosttest.Process {
 		t.Log(what)

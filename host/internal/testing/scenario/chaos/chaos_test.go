@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 6, "number of faults that TestChaos injects")
+	faultCount = flag.Int("faults", len(faults), "number of faults that TestChaos injects")
 	seed       = flag.Uint64("seed", 1, "seed of TestChaos's faults and edits")
 )
 
@@ -49,11 +49,17 @@ var faults = []fault{
 		hosttest.Must(f.t, plane.RestartAPIServer(f.t.Context()))
 		return victim
 	}},
+	{"roll out without the registry", rollOutWithoutRegistry},
+	{"trapping objects", addTrappingObjects},
+	{"greedy plugin", addGreedyPlugin},
+	{"overload", overload},
 }
 
 func TestChaos(t *testing.T) {
 	f := newFleet(t, shortLease)
+	f.addFragilePlugin()
 	hosts := []*process{f.startStandby(), f.startStandby(), f.startStandby()}
+	f.hosts = hosts
 	settle := startEdits(t, *seed)
 	random := rand.New(rand.NewPCG(*seed, 0))
 	var order []int

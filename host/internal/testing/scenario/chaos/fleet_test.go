@@ -5,8 +5,10 @@ package chaos
 import (
 	"context"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -25,6 +27,9 @@ type fleet struct {
 	flags     []string
 	ledger    *ledger
 	started   int
+	// hosts are those of TestChaos.
+	hosts        []*process
+	registryDown atomic.Bool
 }
 
 // newFleet runs the website and roster examples unless pluginDir is changed. At the end of the test it
@@ -49,7 +54,10 @@ func (f *fleet) start() *process {
 	f.started++
 	proxy := f.env.NewProxy()
 	proxy.Intercept(f.ledger.recorder(f.started))
-	flags := append([]string{"--plugin-dir", f.pluginDir, "--lease-name", f.leaseName, "--lease-duration", f.ledger.lease.String()}, f.flags...)
+	// Like a new Pod it has no images, but it shares the compiled code, which takes long to make.
+	cache := f.t.TempDir()
+	hosttest.Must(f.t, os.Symlink(filepath.Join(hosttest.CacheDir(), "compiled"), filepath.Join(cache, "compiled")))
+	flags := append([]string{"--plugin-dir", f.pluginDir, "--cache-dir", cache, "--lease-name", f.leaseName, "--lease-duration", f.ledger.lease.String()}, f.flags...)
 	return &process{f.env.Spawn(filepath.Join(workDir, "davit"), proxy, flags...), f.t, f.started, f.ledger}
 }
 
@@ -59,11 +67,16 @@ func (f *fleet) startLeader() *process { return awaitLeader(f.t, f.startStandby(
 // startStandby starts a host and waits until it is ready.
 func (f *fleet) startStandby() *process {
 	p := f.start()
-	hosttest.Await(f.t, func() error {
+	p.awaitReady()
+	return p
+}
+
+func (p *process) awaitReady() {
+	p.t.Helper()
+	hosttest.Await(p.t, func() error {
 		_, err := p.Get("/readyz")
 		return err
 	})
-	return p
 }
 
 func (p *process) leads() bool { return p.Status().Leadership.Role == leader.RoleLeader }

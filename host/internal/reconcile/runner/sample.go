@@ -1,0 +1,41 @@
+package runner
+
+import (
+	"hash/maphash"
+	"maps"
+	"math/bits"
+
+	"github.com/davit-run/davit/host/internal/reconcile/queue"
+)
+
+// maxSample is the number of keys up to which a sample is exact. Past it, a count is off by about 4%.
+const maxSample = 1024
+
+var sampleSeed = maphash.MakeSeed()
+
+// sample stands for a set of any number of keys, in bounded memory. It holds the hashes that end in
+// at least level zero bits, so each stands for 2^level keys.
+type sample struct {
+	hashes map[uint64]struct{}
+	level  int
+}
+
+func hashOf(id queue.ID) uint64 { return maphash.Comparable(sampleSeed, id) }
+
+// set puts a key into the set, or takes it out.
+func (s *sample) set(hash uint64, member bool) {
+	if !member || bits.TrailingZeros64(hash) < s.level {
+		delete(s.hashes, hash)
+		return
+	}
+	if s.hashes == nil {
+		s.hashes = map[uint64]struct{}{}
+	}
+	s.hashes[hash] = struct{}{}
+	if len(s.hashes) > maxSample {
+		s.level++
+		maps.DeleteFunc(s.hashes, func(hash uint64, _ struct{}) bool { return bits.TrailingZeros64(hash) < s.level })
+	}
+}
+
+func (s *sample) count() int { return len(s.hashes) << s.level }
