@@ -191,7 +191,7 @@ func TestPluginsThatFightAreSlowedAndNamed(t *testing.T) {
 		script.Reconcile = func(p *hosttest.Pass) { p.Write("patch", key, `{data: {colour: `+name+`}}`) }
 		h.Load(script)
 	}
-	e.Apply(key, "")
+	e.Apply(key, "{data: {colour: none}}") // the API server records no managers for an object that has never had one
 	hosttest.Eventually(t, "the warning", func() bool { return strings.Contains(h.Log(), "keep overwriting each other") })
 	_, warning, _ := strings.Cut(h.Log(), "keep overwriting each other")
 	warning, _, _ = strings.Cut(warning, "\n")
