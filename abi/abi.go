@@ -36,6 +36,14 @@ const (
 // from guest memory.
 const FeatureDirect = "direct"
 
+// The features that add fields and operations to messages. A host refuses those of a feature that it lacks.
+const (
+	FeatureRetries  = "retries"  // Controller.Backoff, and Result.AfterMillis with OutcomeRetry
+	FeatureAwait    = "await"    // Call.Await, HTTP.WaitMillis, HTTP.TimeoutMillis and Request.TimeoutMillis
+	FeatureTakeOver = "takeOver" // Write.TakeOver
+	FeatureSeries   = "series"   // Metric.Buckets and Metric.Delete
+)
+
 // Limits on messages. Past one, the host answers CodeTooLarge.
 const (
 	MaxGuestMessage = 4 << 20  // bytes in a message from a guest

@@ -17,7 +17,8 @@ type Call struct {
 	Event   *Event   `json:"event,omitempty"`   // empty Reply
 	Log     *Log     `json:"log,omitempty"`     // empty Reply
 	Metric  *Metric  `json:"metric,omitempty"`  // empty Reply
-	HTTP    *HTTP    `json:"http,omitempty"`    // Reply.HTTP
+	HTTP    *HTTP    `json:"http,omitempty"`    // Reply.HTTP or Reply.Pending
+	Await   *Await   `json:"await,omitempty"`   // the same
 }
 
 // Reply is the result of davit_call. If Error is set, nothing else is.
@@ -26,6 +27,7 @@ type Reply struct {
 	Error    *Error            `json:"error,omitempty"`
 	Watch    *WatchState       `json:"watch,omitempty"`
 	HTTP     *HTTPResponse     `json:"http,omitempty"`
+	Pending  int64             `json:"pending,omitempty"`
 	Continue string            `json:"continue,omitempty"`
 	Object   json.RawMessage   `json:"object,omitempty"`
 	Items    []json.RawMessage `json:"items,omitempty"`
@@ -85,6 +87,9 @@ type Write struct {
 	// Force, for apply, takes over fields that other managers own.
 	Force  bool `json:"force,omitempty"`
 	DryRun bool `json:"dryRun,omitempty"`
+	// TakeOver, for apply, names field managers whose fields first become the plugin's, so that those which
+	// Body lacks are removed.
+	TakeOver []string `json:"takeOver,omitempty"`
 	// UID and ResourceVersion are preconditions of update, patch, apply and delete, as are those in
 	// Body's metadata. update needs a version.
 	UID             string `json:"uid,omitempty"`
@@ -148,6 +153,10 @@ type Metric struct {
 	Type   MetricType        `json:"type"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Value  float64           `json:"value"`
+	// Buckets, for a histogram, are its upper bounds in rising order. The default is from 0.005 to 10.
+	Buckets []float64 `json:"buckets,omitempty"`
+	// Delete drops each series of the name that has these Labels, whatever others it has.
+	Delete bool `json:"delete,omitempty"`
 }
 
 // MetricType says what is done with a Metric's value.
@@ -157,7 +166,7 @@ type MetricType string
 const (
 	MetricCounter   MetricType = "counter"   // add it
 	MetricGauge     MetricType = "gauge"     // set it
-	MetricHistogram MetricType = "histogram" // observe it, in buckets from 0.005 to 10
+	MetricHistogram MetricType = "histogram" // observe it
 )
 
 // HTTP sends a request to an origin that the manifest allows. Bodies are bytes, so base64 in JSON.
@@ -167,6 +176,22 @@ type HTTP struct {
 	URL     string              `json:"url"`
 	Headers map[string][]string `json:"headers,omitempty"`
 	Body    []byte              `json:"body,omitempty"`
+	// TimeoutMillis, if set, ends the request after that time. The Go SDK takes it from the context.
+	TimeoutMillis int64 `json:"timeoutMillis,omitempty"`
+	// WaitMillis, if set, lets the host answer with Reply.Pending after that time, while the request goes
+	// on. The Go SDK sets it by itself.
+	WaitMillis int64 `json:"waitMillis,omitempty"`
+}
+
+// Await waits for a pending HTTP request, and gets the Reply that the request would have got. Requests
+// that are pending when the export returns are cancelled.
+type Await struct {
+	// Pending is the number from Reply.Pending.
+	Pending int64 `json:"pending"`
+	// WaitMillis is as in HTTP.
+	WaitMillis int64 `json:"waitMillis,omitempty"`
+	// Cancel ends the request first.
+	Cancel bool `json:"cancel,omitempty"`
 }
 
 // HTTPResponse is the answer to HTTP, whatever its status.

@@ -7,6 +7,8 @@ type Error struct {
 	Status  int          `json:"status,omitempty"`
 	Reason  string       `json:"reason,omitempty"`
 	Causes  []ErrorCause `json:"causes,omitempty"`
+	// RetryAfterMillis, if set, is how long the call would go on failing.
+	RetryAfterMillis int64 `json:"retryAfterMillis,omitempty"`
 }
 
 // Error returns the message.

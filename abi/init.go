@@ -30,4 +30,12 @@ type Controller struct {
 	Fields []string `json:"fields,omitempty"`
 	// ResyncMillis, if set, is the period at which every key is reconciled again. At least 1000.
 	ResyncMillis int64 `json:"resyncMillis,omitempty"`
+	// Backoff defaults to 20 ms at first, and 5 minutes at most.
+	Backoff *Backoff `json:"backoff,omitempty"`
+}
+
+// Backoff is the delay before a key that failed runs again. It doubles with each failure in a row.
+type Backoff struct {
+	FirstMillis   int64 `json:"firstMillis"`
+	LongestMillis int64 `json:"longestMillis"`
 }

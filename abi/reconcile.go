@@ -9,6 +9,8 @@ import "encoding/json"
 type Request struct {
 	Controller string `json:"controller"`
 	Key        Key    `json:"key"`
+	// TimeoutMillis is the manifest's limit on the time of a reconcile.
+	TimeoutMillis int64 `json:"timeoutMillis,omitempty"`
 	// Causes lists up to eight of the reasons for this reconcile. They are for diagnosis: a reconcile
 	// must do the same whatever woke it.
 	Causes []Cause `json:"causes,omitempty"`
@@ -65,7 +67,7 @@ const (
 // Result is the output of davit_reconcile.
 type Result struct {
 	Outcome Outcome `json:"outcome"`
-	// AfterMillis is the delay of OutcomeRequeue.
+	// AfterMillis is the delay of OutcomeRequeue. With OutcomeRetry, it replaces the backoff.
 	AfterMillis int64 `json:"afterMillis,omitempty"`
 	// Message says what went wrong, for OutcomeRetry and OutcomeTerminal.
 	Message string `json:"message,omitempty"`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/call/egress"
 	"github.com/davit-run/davit/host/internal/call/writer"
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/oci"
@@ -44,6 +45,7 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 	h.hub = feed.NewHub(feed.Options{Client: h.client, Log: h.log, Timeout: c.WatchTimeout, Streaming: c.StreamingLists, Listed: series.Listed})
 	h.runner = runner.New(runner.Options{
 		Client: h.client, Hub: h.hub, Writer: writer.New(h.client, h.hub), Log: h.log, Metrics: series, MaxStores: c.MaxStores, ShutdownGrace: c.ShutdownGrace,
+		Proxy: egress.Proxy(c.HTTPProxy, c.HTTPNoProxy),
 	})
 	var images *oci.Cache
 	if c.CacheDir != "" {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/davit-run/davit/host/internal/call/egress"
 	"github.com/davit-run/davit/host/internal/leader"
 )
 
@@ -62,6 +63,11 @@ type Config struct {
 	IdleTimeout time.Duration `json:"idleTimeout"`
 	// ShutdownGrace is how long running reconciles may take to finish on shutdown.
 	ShutdownGrace time.Duration `json:"shutdownGrace"`
+
+	// HTTPProxy is the URL of a proxy for the http operation of all plugins. If empty, there is none.
+	HTTPProxy string `json:"httpProxy"`
+	// HTTPNoProxy lists the hosts that are reached without it, as NO_PROXY does.
+	HTTPNoProxy string `json:"httpNoProxy"`
 
 	// LogLevel is debug, info, warn or error.
 	LogLevel string `json:"logLevel"`
@@ -114,6 +120,8 @@ func (c *Config) AddFlags(f *pflag.FlagSet) {
 	f.BoolVar(&c.StreamingLists, "streaming-lists", c.StreamingLists, "fill stores through watches where the API server can, and not page by page")
 	f.DurationVar(&c.IdleTimeout, "idle-timeout", c.IdleTimeout, "unload a plugin's code after this long with no work; 0 keeps it")
 	f.DurationVar(&c.ShutdownGrace, "shutdown-grace", c.ShutdownGrace, "how long running reconciles may take to finish on shutdown")
+	f.StringVar(&c.HTTPProxy, "http-proxy", c.HTTPProxy, "URL of a proxy for the HTTP and HTTPS requests of plugins")
+	f.StringVar(&c.HTTPNoProxy, "http-no-proxy", c.HTTPNoProxy, "hosts, domains and networks that plugins reach without it, with commas between")
 	f.StringVar(&c.LogLevel, "log-level", c.LogLevel, "debug, info, warn or error")
 	f.StringVar(&c.LogFormat, "log-format", c.LogFormat, "text or json")
 }
@@ -155,6 +163,7 @@ func (c Config) validate() *settingError {
 		need(c.WatchTimeout >= time.Second, "watchTimeout", "must be at least 1s"),
 		need(c.IdleTimeout >= 0, "idleTimeout", "must be positive, or 0 to keep idle plugins in memory"),
 		need(c.ShutdownGrace > 0, "shutdownGrace", "must be positive, such as 10s"),
+		need(c.HTTPProxy == "" || egress.IsProxy(c.HTTPProxy), "httpProxy", "must be a URL such as http://proxy.example.com:3128, with the scheme http, https or socks5"),
 		need(new(slog.Level).UnmarshalText([]byte(c.LogLevel)) == nil, "logLevel", "must be debug, info, warn or error"),
 		need(c.LogFormat == "text" || c.LogFormat == "json", "logFormat", "must be text or json"),
 	)

@@ -22,9 +22,8 @@ type ownStatus interface{ own() *Status }
 
 func (s *Status) own() *Status { return s }
 
-// observe records the generation that the reconcile acted on.
+// observe records, in the conditions that were set, the generation that the reconcile acted on.
 func (s *Status) observe(generation int64) {
-	s.ObservedGeneration = generation
 	for i, c := range s.Conditions {
 		if slices.Contains(s.touched, c.Type) {
 			s.Conditions[i].ObservedGeneration = generation
@@ -32,21 +31,35 @@ func (s *Status) observe(generation int64) {
 	}
 }
 
-// SetCondition adds or changes a condition. reason is one CamelCase word. The time of the last
-// transition moves only if the truth changes, so setting the same condition again writes nothing.
+// maxConditionMessage is the limit in the usual schema of a condition.
+const maxConditionMessage = 32768
+
+// SetCondition adds or changes a condition. reason is one CamelCase word, and message is cut at
+// 32 KiB. The time of the last transition moves only if the truth changes, so setting the same
+// condition again writes nothing.
 func (s *Status) SetCondition(conditionType string, isTrue bool, reason, message string) {
-	s.touched = append(s.touched, conditionType)
-	next := Condition{Type: conditionType, Status: "False", Reason: reason, Message: message, ObservedGeneration: s.generation}
+	status := "False"
 	if isTrue {
-		next.Status = "True"
+		status = "True"
 	}
-	i := s.Conditions.index(conditionType)
+	s.set(Condition{Type: conditionType, Status: status, Reason: reason, Message: message})
+}
+
+// SetConditionUnknown is [Status.SetCondition] for a condition whose truth cannot be told.
+func (s *Status) SetConditionUnknown(conditionType, reason, message string) {
+	s.set(Condition{Type: conditionType, Status: "Unknown", Reason: reason, Message: message})
+}
+
+func (s *Status) set(next Condition) {
+	s.touched = append(s.touched, next.Type)
+	next.Message, next.ObservedGeneration = clip(next.Message, maxConditionMessage), s.generation
+	i := s.Conditions.index(next.Type)
 	if i < 0 {
 		i, s.Conditions = len(s.Conditions), append(s.Conditions, Condition{})
 	}
 	next.LastTransitionTime = s.Conditions[i].LastTransitionTime
 	if s.Conditions[i].Status != next.Status {
-		next.LastTransitionTime = time.Now().UTC().Truncate(time.Second)
+		next.LastTransitionTime = Now().UTC().Truncate(time.Second)
 	}
 	s.Conditions[i] = next
 }

@@ -89,6 +89,8 @@ func describeType(t reflect.Type) string {
 	switch kind := t.Kind(); {
 	case t == reflect.TypeFor[Duration]():
 		return `a duration such as "90s" or "5m"`
+	case t == reflect.TypeFor[time.Time]():
+		return `a time such as "2030-01-31T12:00:00Z"`
 	case kind == reflect.String:
 		return "a string"
 	case kind == reflect.Bool:

@@ -25,6 +25,7 @@ type controller struct {
 	layout      *layout
 	fields      []string
 	resync      time.Duration
+	backoff     *abi.Backoff
 	terminating bool
 	watches     []abi.Watch
 	finalizer   string
@@ -139,6 +140,13 @@ func (c *Controller[T]) Watches(kind AnyKind, wake Wake, opts ...Option) *Contro
 // Resync reconciles every key again at a period of at least a second.
 func (c *Controller[T]) Resync(period time.Duration) *Controller[T] {
 	c.spec.resync = period
+	return c
+}
+
+// Backoff sets how long a key waits after an error: first, doubling with each failure in a row up to
+// longest. The defaults are 20 ms and 5 minutes.
+func (c *Controller[T]) Backoff(first, longest time.Duration) *Controller[T] {
+	c.spec.backoff = &abi.Backoff{FirstMillis: millis(first), LongestMillis: millis(longest)}
 	return c
 }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/davit-run/davit/sdk/internal/native"
 )
@@ -26,6 +27,8 @@ func (p *plugin) reconcileNatively(ctx context.Context, request []byte, call nat
 	defer s.close()
 	return p.reconcile(ctx, s, bytes.Clone(request))
 }
+
+func clockAhead() time.Duration { return time.Duration(native.ClockAhead.Load()) }
 
 // runningSession is nil because reconciles run concurrently: only a context can tell them apart.
 func runningSession() *session { return nil }

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"runtime"
 	"runtime/debug"
+	"time"
+	_ "time/tzdata" // a plugin has no files from which to load a zone
 	"unsafe"
 )
 
@@ -37,6 +39,8 @@ func init() {
 	debug.SetGCPercent(leanGC)
 	slog.SetDefault(slog.New(logHandler{}))
 }
+
+func clockAhead() time.Duration { return 0 } // the host moves the clock itself
 
 func runningSession() *session { return running }
 

@@ -117,6 +117,13 @@ func DryRun() Option { return Option{"DryRun", useWrite, func(o *options) { o.wr
 // Force makes Apply take over fields that other managers own.
 func Force() Option { return Option{"Force", useApply, func(o *options) { o.write.Force = true }} }
 
+// TakeOver makes Apply or ApplyOwned first take over all the fields of the named field managers, such
+// as an earlier operator's, so that those which the body lacks are removed. Their finalizers stay.
+// It needs get. With [DryRun], nothing is taken over.
+func TakeOver(managers ...string) Option {
+	return Option{"TakeOver", useApply, func(o *options) { o.write.TakeOver = append(o.write.TakeOver, managers...) }}
+}
+
 // JSONPatch says that the patch is a list of RFC 6902 operations.
 func JSONPatch() Option {
 	return Option{"JSONPatch", usePatch, func(o *options) { o.write.PatchType = abi.PatchJSON }}

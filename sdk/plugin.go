@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/sdk/internal/diff"
@@ -84,7 +85,7 @@ func (p *plugin) describe() (response abi.InitResponse, err error) {
 		if c.finalizer != "" && !diff.Covers(c.fields, finalizersPath) {
 			c.fields = append(slices.Clip(c.fields), finalizersPath)
 		}
-		response.Controllers = append(response.Controllers, abi.Controller{Name: c.name, Fields: c.fields, ResyncMillis: millis(c.resync)})
+		response.Controllers = append(response.Controllers, abi.Controller{Name: c.name, Fields: c.fields, ResyncMillis: millis(c.resync), Backoff: c.backoff})
 		for _, w := range c.watches {
 			w.Controller, w.Name = c.name, strings.ToLower(w.Kind)
 			watchNames[w.Name]++
@@ -128,6 +129,12 @@ func (p *plugin) reconcile(ctx context.Context, s *session, input []byte) []byte
 	c := p.find(r.controller)
 	if c == nil {
 		return encodeResult(Done, Terminal(fmt.Errorf("the plugin has no controller %q", r.controller)))
+	}
+	if s.timeout > 0 {
+		// The context ends before the host stops the guest, so that the handler's error and status still get out.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.timeout-min(s.timeout/10, time.Second))
+		defer cancel()
 	}
 	return encodeResult(c.run(s.attach(ctx), s, r))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/sdk/internal/rawjson"
@@ -34,6 +35,8 @@ func (s *session) parseRequest(text []byte) (r request) {
 			r.controller = rawjson.String(c.Value)
 		case "key":
 			s.key = parseKey(c.Value)
+		case "timeoutMillis":
+			s.timeout = time.Duration(parseInt(c.Value)) * time.Millisecond
 		case "causes":
 			s.causes = c.Value
 		case "end":
@@ -114,6 +117,7 @@ func (c *controller) callEndHandler(ctx context.Context, s *session, handler fun
 		if err != nil {
 			// A last state that does not fit the type must not block the clean-up, or a new object of the same name.
 			s.log("warn", err.Error(), nil)
+			t, _ = s.loadReadable(c, e.text)
 		}
 		e.last = t.value
 	}
@@ -156,6 +160,12 @@ func (c *controller) runObject(ctx context.Context, s *session, text []byte) (Re
 		return Done, nil
 	}
 	t, err := s.loadRecord(c.fresh(), &record{text: text, id: id, fields: c.fields, layout: c.layout})
+	if err != nil {
+		Warning(ctx, "Unreadable", err.Error())
+		if terminating { // or it could never go
+			t, err = s.loadReadable(c, text)
+		}
+	}
 	if err == nil {
 		err = t.setStatusBase(t)
 	}
@@ -177,8 +187,16 @@ func (c *controller) runObject(ctx context.Context, s *session, text []byte) (Re
 	if finalizing && err == nil && result == Done {
 		return Done, IgnoreNotFound(t.setFinalizer(c.finalizer, false))
 	}
-	if status := t.ownStatus(); status != nil && generation != 0 && (err == nil || status.touched != nil) {
+	if status := t.ownStatus(); status != nil && generation != 0 {
 		status.observe(s.generation)
+		if err == nil || status.touched != nil && delayOf(err) == 0 {
+			status.ObservedGeneration = s.generation
+		}
 	}
-	return result, errors.Join(err, IgnoreNotFound(t.saveStatus(new(options), true)))
+	saveErr := IgnoreNotFound(t.saveStatus(new(options), true))
+	if errors.Is(saveErr, ErrInvalid) {
+		// It goes first, since only the first line of an error is shown in most places.
+		return result, errors.Join(t.reportRefusedStatus(ctx, saveErr, err != nil), err)
+	}
+	return result, errors.Join(err, saveErr)
 }

@@ -84,7 +84,7 @@ func (s *session) load(value any, text []byte, fields []string, l *layout) (trac
 
 func (s *session) loadRecord(value any, r *record) (tracked, error) {
 	if err := decodeFresh(r.text, value); err != nil {
-		return tracked{}, fmt.Errorf("decode %s into %s: %w", r.id.Key, r.layout.typ, err)
+		return tracked{}, fmt.Errorf("decode %s into %s: %w", r.id.Key, r.layout.typ, explainMisfit(r.text, r.layout.typ, err))
 	}
 	t := tracked{r, s, value}
 	t.bindStatus()

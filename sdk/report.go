@@ -55,12 +55,34 @@ func (g Gauge) Set(ctx context.Context, value float64, labels ...string) {
 	metric(ctx, abi.Metric{Name: string(g), Type: abi.MetricGauge, Value: value}, labels)
 }
 
+// Delete drops each series that has these labels, whatever others it has. Call it when what the
+// series describe is gone.
+func (g Gauge) Delete(ctx context.Context, labels ...string) {
+	metric(ctx, abi.Metric{Name: string(g), Type: abi.MetricGauge, Delete: true}, labels)
+}
+
 // Histogram names a Prometheus histogram with buckets from 0.005 to 10. See [Counter].
 type Histogram string
 
 // Observe records a value.
 func (h Histogram) Observe(ctx context.Context, value float64, labels ...string) {
 	metric(ctx, abi.Metric{Name: string(h), Type: abi.MetricHistogram, Value: value}, labels)
+}
+
+// Buckets returns the histogram with other buckets: up to 32 upper bounds, in rising order.
+//
+//	var sizes = sdk.Histogram("backup_bytes").Buckets(1e6, 1e8, 1e10)
+func (h Histogram) Buckets(bounds ...float64) BucketedHistogram { return BucketedHistogram{h, bounds} }
+
+// BucketedHistogram is a [Histogram] with buckets of its own.
+type BucketedHistogram struct {
+	name   Histogram
+	bounds []float64
+}
+
+// Observe records a value.
+func (h BucketedHistogram) Observe(ctx context.Context, value float64, labels ...string) {
+	metric(ctx, abi.Metric{Name: string(h.name), Type: abi.MetricHistogram, Value: value, Buckets: h.bounds}, labels)
 }
 
 func metric(ctx context.Context, m abi.Metric, labels []string) {
@@ -84,25 +106,4 @@ func logDropped(ctx context.Context, what, name string, err error) {
 		level = "debug"
 	}
 	log(ctx, level, fmt.Sprintf("dropped the %s %s: %v", what, name, err), nil)
-}
-
-// HTTPRequest is the argument of [Fetch].
-type HTTPRequest = abi.HTTP
-
-// HTTPResponse is the result of [Fetch].
-type HTTPResponse = abi.HTTPResponse
-
-// Fetch sends an HTTP request to an origin that the manifest allows, following redirects. Any
-// status is a response, not an error. Package sdkhttp offers the same through net/http, which makes
-// a module much larger.
-func Fetch(ctx context.Context, request HTTPRequest) (*HTTPResponse, error) {
-	r, err := call(ctx, "http", &request)
-	if err != nil {
-		return nil, err
-	}
-	response := new(HTTPResponse)
-	if err := decode(r.http, response); err != nil {
-		return nil, fmt.Errorf("decode the host's HTTP response: %w", err)
-	}
-	return response, nil
 }

@@ -31,7 +31,7 @@ func (t tracked) save(o *options) error {
 	}
 	o.ifUnchanged = o.ifUnchanged || fragile
 	o.write.Fields = t.fields
-	text, err := t.write("patch", o, patch)
+	text, err := t.withRequired(patch, func(patch []byte) ([]byte, error) { return t.write("patch", o, patch) })
 	if err != nil || o.write.DryRun {
 		return err
 	}
@@ -109,7 +109,7 @@ func (t tracked) changes(withStatus bool) (patch []byte, fragile bool, err error
 func (t tracked) refresh(text []byte, keepStatus bool) error {
 	next := tracked{t.record, t.session, reflect.New(t.layout.typ).Interface()}
 	if err := decodeFresh(text, next.value); err != nil {
-		return fmt.Errorf("decode %s into %s: %w", identify(text).Key, t.layout.typ, err)
+		return fmt.Errorf("decode %s into %s: %w", identify(text).Key, t.layout.typ, explainMisfit(text, t.layout.typ, err))
 	}
 	if keepStatus {
 		if err := t.keepStatusEdits(next, text); err != nil {

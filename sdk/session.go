@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/sdk/internal/rawjson"
@@ -17,6 +18,8 @@ import (
 type session struct {
 	key    Key
 	causes []byte
+	// timeout is the host's limit on the export. A host that states none cannot leave a request pending.
+	timeout time.Duration
 
 	mu      sync.Mutex
 	host    func(request []byte) []byte // returns a reply that the caller owns; nil once the export has returned
@@ -53,6 +56,7 @@ func sessionOf(ctx context.Context) (*session, error) {
 type reply struct {
 	object, items, watch, http []byte
 	next                       string
+	pending                    int64
 }
 
 type encoder struct {
@@ -120,6 +124,8 @@ func parseReply(text []byte) (r reply, err error) {
 			r.watch = c.Value
 		case "http":
 			r.http = c.Value
+		case "pending":
+			r.pending = parseInt(c.Value)
 		}
 	}
 	return r, nil
@@ -138,6 +144,8 @@ func parseError(text []byte) *Error {
 			e.Reason = rawjson.String(c.Value)
 		case "status":
 			e.Status = int(parseInt(c.Value))
+		case "retryAfterMillis":
+			e.RetryAfterMillis = parseInt(c.Value)
 		case "causes":
 			_ = decode(c.Value, &e.Causes) // the code and message stand without them
 		}

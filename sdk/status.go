@@ -125,7 +125,8 @@ func (t tracked) saveStatus(o *options, last bool) error {
 		}
 		args.ResourceVersion = id.version
 	}
-	text, err := t.session.write("patch", args, patch)
+	send := func(patch []byte) ([]byte, error) { return t.session.write("patch", args, patch) }
+	text, err := t.withRequired(patch, send)
 	sent := args.ResourceVersion
 	if errors.Is(err, ErrConflict) && fragile && !o.ifUnchanged {
 		// The precondition guards only the status. An edit elsewhere in the object is no reason to fail.
@@ -135,7 +136,7 @@ func (t tracked) saveStatus(o *options, last bool) error {
 		}
 		if now := identify(live); now.uid == id.uid && rawjson.Equal(rawjson.Get(live, "status"), t.status.stored) {
 			args.ResourceVersion = now.version
-			text, err = t.session.write("patch", args, patch)
+			text, err = t.withRequired(patch, send)
 		}
 	}
 	if err != nil || last || args.DryRun {

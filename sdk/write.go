@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"reflect"
 
@@ -28,7 +29,7 @@ func (c Client[T]) Create(ctx context.Context, body any, opts ...Option) (*T, er
 // Apply states the fields that the plugin wants an object to have (server-side apply), creating it
 // if need be. Fields that an earlier Apply set and this one omits are removed. Repeating an Apply
 // to a watched object that has not changed costs no request.
-// It takes [Force], [Fields], [DryRun], [Subresource], [IfUID] and [IfVersion].
+// It takes [Force], [TakeOver], [Fields], [DryRun], [Subresource], [IfUID] and [IfVersion].
 func (c Client[T]) Apply(ctx context.Context, namespace, name string, body any, opts ...Option) (*T, error) {
 	op, err := begin(ctx, reflect.TypeFor[T](), "Apply", useApply, opts)
 	if err != nil {
@@ -57,6 +58,9 @@ func (c Client[T]) Patch(ctx context.Context, namespace, name string, patch any,
 
 // Delete deletes an object that this reconcile read, and never a newer one of the same name.
 // It takes [Propagation], [IfUnchanged] and [DryRun].
+//
+// Deleting a Job or a ReplicationController leaves its Pods behind, since that is the default of
+// those kinds. Pass Propagation(Background), as kubectl does.
 func (c Client[T]) Delete(ctx context.Context, obj *T, opts ...Option) error {
 	t, o, err := edit(ctx, obj, "Delete", useDelete, opts)
 	if err != nil {
@@ -67,6 +71,7 @@ func (c Client[T]) Delete(ctx context.Context, obj *T, opts ...Option) error {
 }
 
 // DeleteNamed deletes whatever object has a name. It takes [Propagation], [IfUID], [IfVersion] and [DryRun].
+// See [Client.Delete] about Jobs.
 func (c Client[T]) DeleteNamed(ctx context.Context, namespace, name string, opts ...Option) error {
 	op, err := begin(ctx, reflect.TypeFor[T](), "DeleteNamed", useDeleteNamed, opts)
 	if err != nil {
@@ -90,7 +95,28 @@ func encodeBody(kind string, body any) ([]byte, error) {
 
 func (op operation) send(verb string, key Key, body []byte) ([]byte, error) {
 	op.write.Key = key
+	if verb == "apply" && key.APIVersion == "v1" && key.Kind == "Secret" {
+		body = moveStringData(body)
+	}
 	return op.session.write(verb, op.write, body)
+}
+
+// moveStringData turns a Secret's stringData into data. The API server would do the same, but only after
+// it has noted who owns what, so a key that a later apply omits would stay.
+func moveStringData(secret []byte) []byte {
+	values := rawjson.Get(secret, "stringData")
+	if !rawjson.IsObject(values) {
+		return secret
+	}
+	var data rawjson.Builder
+	for c := rawjson.Members(values); c.Next(); {
+		if c.Value[0] != '"' {
+			return secret // for the API server to refuse
+		}
+		data.Add(string(c.Key()), rawjson.AppendString(nil, base64.StdEncoding.EncodeToString([]byte(rawjson.String(c.Value)))))
+	}
+	merged := rawjson.Merge(rawjson.Get(secret, "data"), data.Bytes())
+	return rawjson.Set(rawjson.Set(secret, nil, "stringData"), merged, "data")
 }
 
 func (s *session) write(verb string, args abi.Write, body []byte) ([]byte, error) {

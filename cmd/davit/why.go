@@ -75,6 +75,13 @@ func printReconcile(t *table, r host.Reconcile) {
 	if r.End != "" {
 		t.row("  end", string(r.End))
 	}
+	for _, c := range r.HTTP {
+		line := c.Method + " " + c.Origin + ": " + c.Result
+		if c.Count > 1 {
+			line += fmt.Sprintf(" (%d times)", c.Count)
+		}
+		t.row("  called", line)
+	}
 	for _, w := range r.Writes {
 		t.row("  wrote", strings.TrimSpace(w.Verb+" "+w.Key.String()+" "+w.Subresource)+": "+w.Result)
 	}

@@ -1,13 +1,16 @@
 // Package sdkhttp lets net/http clients in a plugin send their requests through the host.
 //
-// In a Wasm module, importing it also makes [Transport] the http.DefaultTransport. net/http adds
-// several megabytes to a module; sdk.Fetch does without it.
+// In a Wasm module, importing it also makes http.DefaultTransport, and clones of it, go through the
+// host. net/http adds several megabytes to a module; sdk.Fetch does without it.
 package sdkhttp
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"runtime"
 
@@ -20,9 +23,12 @@ var Client = &http.Client{Transport: Transport{}}
 
 func init() {
 	if runtime.GOOS == "wasip1" {
-		http.DefaultTransport = Transport{}
+		http.DefaultTransport = standardTransport()
+		net.DefaultResolver.Dial = func(context.Context, string, string) (net.Conn, error) { return nil, errNoSockets }
 	}
 }
+
+var errNoSockets = errors.New("a plugin has no sockets: give the library sdkhttp.Client or sdkhttp.Transport")
 
 // Transport is an http.RoundTripper for the origins that the manifest allows. Bodies are held in
 // memory, and the host follows redirects. Give each request the context of the reconcile.
@@ -41,9 +47,6 @@ func (Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		if len(body) == abi.MaxGuestMessage {
 			return nil, fmt.Errorf("the request's body has %d bytes or more: %w", len(body), sdk.ErrTooLarge)
 		}
-	}
-	if err := request.Context().Err(); err != nil {
-		return nil, err
 	}
 	response, err := sdk.Fetch(request.Context(), sdk.HTTPRequest{
 		Method: request.Method, URL: request.URL.String(), Headers: request.Header, Body: body,

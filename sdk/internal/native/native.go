@@ -2,7 +2,10 @@
 // exporting a way in.
 package native
 
-import "context"
+import (
+	"context"
+	"sync/atomic"
+)
 
 // Call serves davit_call.
 type Call = func(ctx context.Context, request []byte) (reply []byte)
@@ -12,3 +15,6 @@ type Reconcile func(ctx context.Context, request []byte, call Call) []byte
 
 // Init is davit_init. Package sdk sets it when it is not compiled to Wasm.
 var Init func(ctx context.Context, request []byte, call Call) ([]byte, Reconcile)
+
+// ClockAhead is the time.Duration by which the running test has advanced the plugin's clock.
+var ClockAhead atomic.Int64

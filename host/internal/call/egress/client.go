@@ -2,83 +2,92 @@
 package egress
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/call/origin"
+	"github.com/davit-run/davit/host/internal/load/manifest"
 )
 
 const (
 	// maxBody bounds a response after decompression. As base64 it still fits in abi.MaxHostMessage.
 	maxBody      = 8 << 20
-	maxHeaders   = 64 << 10
 	maxRedirects = 10
-	// connectTimeout bounds the dial and the TLS handshake, which net/http lets outlive their request.
-	connectTimeout = 10 * time.Second
 )
+
+// Options is what a client needs beside the manifest.
+type Options struct {
+	// Secrets holds the data of the Secrets that the manifest names.
+	Secrets map[manifest.Ref]map[string][]byte
+	// Proxy may be nil.
+	Proxy func(*url.URL) (*url.URL, error)
+	Gates *Gates
+	// Observe is told of each request that had its turn, with the manifest's form of its origin.
+	Observe func(origin, method string, status int, waited, took time.Duration)
+}
 
 // Client sends the requests of one version of a plugin. It is safe for concurrent use.
 type Client struct {
-	allowed   map[string]bool
-	transport *http.Transport
+	allowed, listed origin.Patterns
+	// routes has an entry for each of listed, and "" for all other origins.
+	routes  map[origin.Pattern]route
+	observe func(origin, method string, status int, waited, took time.Duration)
 }
 
-// New returns a client for the origins in allow. The PEM certificates in caBundle, if any, are
-// trusted beside those of the system.
-func New(allow []string, caBundle string) (*Client, error) {
-	c := &Client{allowed: map[string]bool{}, transport: &http.Transport{
-		// net/http repeats a request by itself on a reused connection and on HTTP/2, where no check
-		// could run first. With a nil Proxy it also ignores the environment.
-		DisableKeepAlives:      true,
-		Protocols:              new(http.Protocols),
-		MaxResponseHeaderBytes: maxHeaders,
-		TLSClientConfig:        &tls.Config{MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(16)},
-		TLSHandshakeTimeout:    connectTimeout,
-		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
-	}}
-	c.transport.Protocols.SetHTTP1(true)
-	for i, entry := range allow {
-		origin, err := allowedOrigin(entry)
-		if err != nil {
-			return nil, fmt.Errorf("spec.http.allow[%d]: %w", i, err)
+// route is the way to some origins.
+type route struct {
+	transport *http.Transport
+	gate      *gate // nil without a rate limit
+	interval  time.Duration
+}
+
+// New returns a client for a valid manifest.
+func New(spec manifest.HTTP, o Options) (*Client, error) {
+	c := &Client{allowed: origin.ParseValid(spec.Allow), routes: map[origin.Pattern]route{}, observe: o.Observe}
+	c.routes[""] = route{transport: newTransport(baseTLS(spec.CABundle), o.Proxy)}
+	for i, entry := range spec.Origins {
+		config := baseTLS(spec.CABundle)
+		if err := addSecrets(config, entry, o.Secrets); err != nil {
+			return nil, fmt.Errorf("spec.http.origins[%d].%w", i, err)
 		}
-		c.allowed[origin] = true
-	}
-	if caBundle != "" {
-		roots, err := x509.SystemCertPool()
-		if err != nil {
-			roots = x509.NewCertPool()
+		pattern, _ := origin.ParsePattern(entry.Origin)
+		r := route{transport: newTransport(config, o.Proxy)}
+		if entry.RequestsPerSecond > 0 {
+			r.gate, r.interval = o.Gates.of(pattern), time.Duration(margin*float64(time.Second)/entry.RequestsPerSecond)
 		}
-		if !roots.AppendCertsFromPEM([]byte(caBundle)) {
-			return nil, errors.New("spec.http.caBundle holds no certificate: give PEM text that starts with -----BEGIN CERTIFICATE-----")
-		}
-		c.transport.TLSClientConfig.RootCAs = roots
+		c.routes[pattern], c.listed = r, append(c.listed, pattern)
 	}
 	return c, nil
 }
 
-// Close abandons connections that are still being opened for requests that have ended.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+// Close closes the connections. No request may be under way.
+func (c *Client) Close() {
+	for _, r := range c.routes {
+		r.transport.CloseIdleConnections()
+	}
+}
 
 // Do sends req and follows its redirects, until ctx ends. Every error is an *abi.Error.
 //
-// check runs before each request of the chain, and again once its connection is open. Its error is
-// returned as it is, and that request is not sent.
+// check runs before each request of the chain, and again on each connection that it is about to be
+// written to. Its error is returned as it is, and that request is not sent.
 func (c *Client) Do(ctx context.Context, req *abi.HTTP, check func(origin string) error) (*abi.HTTPResponse, error) {
 	h, err := firstHop(req)
 	if err != nil {
 		return nil, kube.Errorf(abi.CodeInvalid, "http request: %v", err)
 	}
-	if !c.allowed[h.origin] {
+	if c.allowed.Find(h.origin) == "" {
 		return nil, kube.Errorf(abi.CodeDenied, "http request to %s is not allowed: add %q to spec.http.allow", h.origin, h.origin)
 	}
 	for redirects := 0; ; redirects++ {
@@ -94,7 +103,7 @@ func (c *Client) Do(ctx context.Context, req *abi.HTTP, check func(origin string
 		switch {
 		case err != nil:
 			return nil, kube.Errorf(abi.CodeInvalid, "following a redirect from %s: %v", h.origin, err)
-		case !c.allowed[next.origin]:
+		case c.allowed.Find(next.origin) == "":
 			return nil, kube.Errorf(abi.CodeDenied, "%s redirected to %s, which is not allowed: add %q to spec.http.allow", h.origin, next.origin, next.origin)
 		case redirects == maxRedirects:
 			return nil, kube.Errorf(abi.CodeLimitExceeded, "http request to %s: stopped after %d redirects", h.origin, maxRedirects)
@@ -103,34 +112,72 @@ func (c *Client) Do(ctx context.Context, req *abi.HTTP, check func(origin string
 	}
 }
 
-// send makes one attempt. sent says that an earlier request of the chain reached its server.
+// send makes one request of a chain. sent says that an earlier one reached its server.
 func (c *Client) send(ctx context.Context, h hop, check func(string) error, sent bool) (*http.Response, error) {
 	if err := check(h.origin); err != nil {
 		return nil, err
 	}
-	var refusal error
-	// Connecting can take longer than the term has left. GotConn runs on this goroutine, before any write.
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
-		sent = true
-		refusal = check(h.origin)
-		if refusal != nil {
-			_ = info.Conn.Close() // nothing was written
+	r, asked := c.routes[c.listed.Find(h.origin)], time.Now()
+	if r.gate != nil {
+		if delay, ok := r.gate.pass(ctx, r.interval); !ok {
+			return nil, heldBack(h, delay, sent)
 		}
+	}
+	started, status := time.Now(), 0
+	resp, err := r.roundTrip(ctx, h, check, sent)
+	if err == nil {
+		status = resp.StatusCode
+		if r.gate != nil {
+			r.gate.obey(resp)
+		}
+	}
+	c.observe(string(c.allowed.Find(h.origin)), h.method, status, started.Sub(asked), time.Since(started))
+	return resp, err
+}
+
+func heldBack(h hop, delay time.Duration, sent bool) error {
+	e := &abi.Error{Code: abi.CodeLimitExceeded, RetryAfterMillis: delay.Milliseconds() + 1, Message: fmt.Sprintf(
+		"http %s to %s was not sent: its requestsPerSecond, or a Retry-After from it, leaves no turn in time", h.method, h.origin)}
+	if sent {
+		e.Code, e.Message = abi.CodeOutcomeUnknown, "after a redirect, "+e.Message
+	}
+	return e
+}
+
+func (r route) roundTrip(ctx context.Context, h hop, check func(string) error, sent bool) (*http.Response, error) {
+	var refusal error
+	// Connecting can take longer than the term has left, and net/http moves a request to another connection if
+	// a kept one turns out to be closed. GotConn runs each time, on this goroutine, before any write.
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		if refusal == nil {
+			refusal = check(h.origin)
+		}
+		if refusal != nil {
+			_ = info.Conn.Close() // nothing was written to it
+			return
+		}
+		sent = true
 	}})
-	resp, err := c.transport.RoundTrip(h.request(ctx))
+	resp, err := r.transport.RoundTrip(h.request(ctx))
 	switch {
 	case err == nil:
 		return resp, nil
+	case sent && (refusal == nil || h.method != http.MethodGet && h.method != http.MethodHead):
+		return nil, kube.Errorf(abi.CodeOutcomeUnknown, "http %s to %s got no answer, and may have had its effect: %v%s", h.method, h.origin, cmp.Or(refusal, err), fix(err))
 	case refusal != nil:
 		return nil, refusal
-	case sent:
-		return nil, kube.Errorf(abi.CodeOutcomeUnknown, "http %s to %s got no answer, and may have had its effect: %v", h.method, h.origin, err)
 	}
-	var fix string
+	return nil, kube.Errorf(abi.CodeUnavailable, "connecting to %s: %v%s", h.origin, err, fix(err))
+}
+
+func fix(err error) string {
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		fix = "; put the server's CA in spec.http.caBundle"
+		return "; put the server's CA in spec.http.caBundle, or name its Secret in caBundleFrom of spec.http.origins"
 	}
-	return nil, kube.Errorf(abi.CodeUnavailable, "connecting to %s: %v%s", h.origin, err, fix)
+	if strings.Contains(err.Error(), "remote error: tls:") { // crypto/tls does not export the type of an alert
+		return "; if the server wants a client certificate, check clientCertificateFrom of spec.http.origins"
+	}
+	return ""
 }
 
 func readResponse(resp *http.Response, h hop) (*abi.HTTPResponse, error) {

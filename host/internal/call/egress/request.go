@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/call/origin"
 )
 
 // portableHeaders are the only headers that follow a redirect to another origin. A credential can
@@ -34,10 +35,10 @@ func firstHop(req *abi.HTTP) (hop, error) {
 		return h, fmt.Errorf("the method %.40q is not allowed", h.method)
 	}
 	var err error
-	if h.url, err = parse(req.URL); err != nil {
+	if h.url, err = origin.ParseURL(req.URL); err != nil {
 		return h, err
 	}
-	if h.origin, err = originOf(h.url); err != nil {
+	if h.origin, err = origin.Of(h.url); err != nil {
 		return h, err
 	}
 	for name, values := range req.Headers {
@@ -62,7 +63,9 @@ func firstHop(req *abi.HTTP) (hop, error) {
 func (h hop) request(ctx context.Context) *http.Request {
 	req := &http.Request{Method: h.method, URL: h.url, Header: h.header, ContentLength: int64(len(h.body))}
 	if len(h.body) > 0 {
-		req.Body = io.NopCloser(bytes.NewReader(h.body))
+		// With GetBody, a request of which nothing was written can move on from a connection that has closed.
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(h.body)), nil }
+		req.Body, _ = req.GetBody()
 	}
 	return req.WithContext(ctx)
 }
@@ -78,13 +81,13 @@ func isRedirect(resp *http.Response) bool {
 
 // follow returns the request that a redirect asks for.
 func (h hop) follow(resp *http.Response) (hop, error) {
-	target, err := parse(resp.Header.Get("Location"))
+	target, err := origin.ParseURL(resp.Header.Get("Location"))
 	if err != nil {
 		return h, err
 	}
 	next := h
 	next.url = h.url.ResolveReference(target)
-	if next.origin, err = originOf(next.url); err != nil {
+	if next.origin, err = origin.Of(next.url); err != nil {
 		return h, err
 	}
 	if next.origin != h.origin {

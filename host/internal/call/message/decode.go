@@ -60,6 +60,7 @@ func DecodeCall(message []byte) (*abi.Call, error) {
 	for _, set := range [...]bool{
 		c.Watch != nil, c.Unwatch != nil, c.Get != nil, c.List != nil, c.Create != nil, c.Update != nil, c.Patch != nil,
 		c.Apply != nil, c.Delete != nil, c.Enqueue != nil, c.Event != nil, c.Log != nil, c.Metric != nil, c.HTTP != nil,
+		c.Await != nil,
 	} {
 		if set {
 			operations++
@@ -84,8 +85,8 @@ func DecodeResult(output []byte) (r abi.Result, err error) {
 	default:
 		return r, fmt.Errorf("the result's outcome %.40q is none of done, requeue, retry and terminal", r.Outcome)
 	}
-	if r.AfterMillis < 0 || r.AfterMillis > 0 && r.Outcome != abi.OutcomeRequeue {
-		return r, errors.New("the result's afterMillis must not be negative, and goes only with the outcome requeue")
+	if r.AfterMillis < 0 || r.AfterMillis > 0 && r.Outcome != abi.OutcomeRequeue && r.Outcome != abi.OutcomeRetry {
+		return r, errors.New("the result's afterMillis must not be negative, and goes only with the outcomes requeue and retry")
 	}
 	return r, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
-	"github.com/davit-run/davit/host/internal/call/egress"
+	"github.com/davit-run/davit/host/internal/call/origin"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 )
 
@@ -18,7 +18,7 @@ import (
 type Policy struct {
 	rules      []manifest.Rule
 	finalizers []string
-	origins    []string
+	origins    origin.Patterns
 	account    kube.Account
 	// also, if set, must agree as well.
 	also *Policy
@@ -26,14 +26,9 @@ type Policy struct {
 
 // New returns the policy of a manifest.
 func New(spec manifest.Spec) *Policy {
-	p := &Policy{rules: spec.Permissions, finalizers: spec.Finalizers}
+	p := &Policy{rules: spec.Permissions, finalizers: spec.Finalizers, origins: origin.ParseValid(spec.HTTP.Allow)}
 	if sa := spec.ServiceAccount; sa != nil {
 		p.account = kube.Account(sa.Namespace + ":" + sa.Name)
-	}
-	for _, allowed := range spec.HTTP.Allow {
-		if origin, err := egress.Origin(allowed); err == nil {
-			p.origins = append(p.origins, origin)
-		}
 	}
 	return p
 }
@@ -49,8 +44,8 @@ func (p *Policy) And(spec manifest.Spec) *Policy {
 func (p *Policy) Account() kube.Account { return p.account }
 
 // AllowsOrigin reports whether the http operation may reach an origin.
-func (p *Policy) AllowsOrigin(origin string) bool {
-	return slices.Contains(p.origins, origin) && (p.also == nil || p.also.AllowsOrigin(origin))
+func (p *Policy) AllowsOrigin(target string) bool {
+	return p.origins.Find(target) != "" && (p.also == nil || p.also.AllowsOrigin(target))
 }
 
 // Access is a request as RBAC sees it. An empty Namespace is a cluster-scoped object, or all namespaces.

@@ -3,12 +3,10 @@ package session
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
-	"github.com/davit-run/davit/host/internal/call/message"
 	"github.com/davit-run/davit/host/internal/call/policy"
 )
 
@@ -48,22 +46,6 @@ func (s *Session) metric(m *abi.Metric) error {
 		s.Metrics.Dropped(s.Plugin, "metric")
 	}
 	return err
-}
-
-func (s *Session) http(ctx context.Context, request *abi.HTTP) ([]byte, error) {
-	response, err := s.HTTP.Do(ctx, request, func(origin string) error {
-		switch {
-		case !s.Policy().AllowsOrigin(origin):
-			return kube.Errorf(abi.CodeDenied, "the origin %s was taken out of spec.http.allow", origin)
-		case s.Reconcile != nil:
-			return s.Reconcile.Fence()
-		}
-		return nil
-	})
-	if request.Method != "" && request.Method != http.MethodGet && request.Method != http.MethodHead {
-		s.noteOutcome(err)
-	}
-	return message.Reply(abi.Reply{HTTP: response}, nil), err
 }
 
 func (s *Session) noteOutcome(err error) {

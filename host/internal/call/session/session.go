@@ -89,6 +89,7 @@ type Session struct {
 	// last ended without a known outcome. They are for the owner to read once the guest has returned.
 	Writes   []status.Write
 	Warnings []string
+	Fetches  []status.HTTPCall
 	Pause    time.Duration
 	Unknown  time.Time
 
@@ -96,11 +97,14 @@ type Session struct {
 	mu sync.Mutex
 	// seen holds the versions of objects that the guest has read.
 	seen map[objectID]seenVersions
+	// pending holds the http requests whose replies the guest has not had, by their numbers.
+	pending map[int64]*fetch
+	fetches int64
 	// replaced says that the reconcile deleted its own object, and so is free to make another.
 	replaced bool
 }
 
-// Open begins a session. attrs returns what the host adds to each log line.
+// Open begins a session, which must be closed. attrs returns what the host adds to each log line.
 func (v *Version) Open(reader feed.Reader, attrs func() []slog.Attr) *Session {
 	s := &Session{Version: v, Reader: reader, Redactor: v.Redactor.Fork(), attrs: attrs}
 	s.Caller.Share = v.Plugin + "/requests"
@@ -141,6 +145,8 @@ func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
 		return s.list(ctx, c.List)
 	case c.HTTP != nil:
 		return s.http(ctx, c.HTTP)
+	case c.Await != nil:
+		return s.await(c.Await)
 	case c.Metric != nil:
 		return nil, s.metric(c.Metric)
 	case c.Log != nil:

@@ -25,7 +25,7 @@ func (j *job) slot() digest {
 }
 
 func (j *job) fingerprint(o *object.Object) digest {
-	head := fmt.Appendf(make([]byte, 0, len(j.Body)+128), "%s %t %q %q ", j.Resource.APIVersion, j.Force, o.UID, o.Version)
+	head := fmt.Appendf(make([]byte, 0, len(j.Body)+128), "%s %t %q %q %q ", j.Resource.APIVersion, j.Force, j.TakeOver, o.UID, o.Version)
 	return sha256.Sum256(append(head, j.Body...))
 }
 

@@ -94,6 +94,9 @@ func (wr *Writer) Do(ctx context.Context, w *Write) (Result, error) {
 	if o := j.saved(); o != nil {
 		return Result{Object: o, Saved: true, Unchanged: true}, nil
 	}
+	if err := j.takeOver(ctx); err != nil {
+		return Result{}, err
+	}
 	for attempt := 1; ; attempt++ {
 		uid, version, err := j.preconditions(ctx)
 		if err != nil {

@@ -121,12 +121,48 @@ spec:
                   type: object
                   properties:
                     allow:
-                      description: The origins that the plugin may call, such as https://api.example.com.
+                      description: The origins that the plugin may call, such as https://api.example.com or https://*.example.com.
                       type: array
-                      items: {type: string, pattern: '^https?://[^/?#@*\s]+/?$'}
+                      items: {type: string, pattern: '^https?://(\*\.)?[^/?#@*\s]+/?$'}
                     caBundle:
                       description: Certificates to trust, as PEM text.
                       type: string
+                    origins:
+                      description: How to call some of the allowed origins. The narrowest entry that matches applies.
+                      type: array
+                      items:
+                        type: object
+                        required: [origin]
+                        properties:
+                          origin: {type: string, pattern: '^https?://(\*\.)?[^/?#@*\s]+/?$'}
+                          requestsPerSecond:
+                            description: The most that all instances send together. They also wait after a Retry-After.
+                            type: number
+                            minimum: 0.001
+                            maximum: 10000
+                          clientCertificateFrom:
+                            description: A Secret with the keys tls.crt and tls.key. A change to it reloads the plugin.
+                            type: object
+                            required: [secretRef]
+                            properties:
+                              secretRef:
+                                type: object
+                                required: [namespace, name]
+                                properties:
+                                  namespace: {type: string, minLength: 1, maxLength: 63}
+                                  name: {type: string, minLength: 1, maxLength: 253}
+                          caBundleFrom:
+                            description: A Secret with certificates to trust, by default in the key ca.crt. A change to it reloads the plugin.
+                            type: object
+                            required: [secretRef]
+                            properties:
+                              key: {type: string, maxLength: 253}
+                              secretRef:
+                                type: object
+                                required: [namespace, name]
+                                properties:
+                                  namespace: {type: string, minLength: 1, maxLength: 63}
+                                  name: {type: string, minLength: 1, maxLength: 253}
                 limits:
                   type: object
                   properties:

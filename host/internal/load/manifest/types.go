@@ -4,6 +4,7 @@ package manifest
 import (
 	_ "embed"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -35,7 +36,7 @@ type Module struct {
 	PullSecrets []Ref  `json:"pullSecrets,omitempty"`
 }
 
-// ConfigSource names a Secret whose keys are set in the config.
+// ConfigSource names a Secret whose keys are used.
 type ConfigSource struct {
 	SecretRef Ref `json:"secretRef"`
 }
@@ -59,7 +60,45 @@ type Rule struct {
 type HTTP struct {
 	Allow []string `json:"allow,omitempty"`
 	// CABundle is PEM text.
-	CABundle string `json:"caBundle,omitempty"`
+	CABundle string   `json:"caBundle,omitempty"`
+	Origins  []Origin `json:"origins,omitempty"`
+}
+
+// Origin says how to call some of the allowed origins.
+type Origin struct {
+	Origin string `json:"origin"`
+	// ClientCertificateFrom names a Secret with the keys tls.crt and tls.key.
+	ClientCertificateFrom *ConfigSource `json:"clientCertificateFrom,omitempty"`
+	CABundleFrom          *SecretKey    `json:"caBundleFrom,omitempty"`
+	RequestsPerSecond     float64       `json:"requestsPerSecond,omitempty"`
+}
+
+// SecretKey names a key of a Secret.
+type SecretKey struct {
+	SecretRef Ref    `json:"secretRef"`
+	Key       string `json:"key,omitempty"`
+}
+
+// SecretUse is a Secret that the host follows for a plugin, and the field that names it.
+type SecretUse struct {
+	Ref
+	Field string
+}
+
+// Secrets lists the Secrets that a version is made from, starting with those of ConfigFrom.
+func (s Spec) Secrets() (uses []SecretUse) {
+	for i, from := range s.ConfigFrom {
+		uses = append(uses, SecretUse{from.SecretRef, fmt.Sprintf("spec.configFrom[%d]", i)})
+	}
+	for i, o := range s.HTTP.Origins {
+		if from := o.ClientCertificateFrom; from != nil {
+			uses = append(uses, SecretUse{from.SecretRef, fmt.Sprintf("spec.http.origins[%d].clientCertificateFrom", i)})
+		}
+		if from := o.CABundleFrom; from != nil {
+			uses = append(uses, SecretUse{from.SecretRef, fmt.Sprintf("spec.http.origins[%d].caBundleFrom", i)})
+		}
+	}
+	return uses
 }
 
 // Limits bounds what the plugin uses. Its methods supply the defaults.

@@ -2,12 +2,9 @@ package manifest
 
 import (
 	"cmp"
-	"crypto/x509"
 	"fmt"
-	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -76,9 +73,7 @@ func (o *object) validate() *problem {
 			return unless(len(validation.IsQualifiedName(name)) == 0, field, "must be one finalizer's exact name, such as example.com/cleanup")
 		}),
 		validateAccount(s.ServiceAccount),
-		each("spec.http.allow", s.HTTP.Allow, validateOrigin),
-		unless(s.HTTP.CABundle == "" || x509.NewCertPool().AppendCertsFromPEM([]byte(s.HTTP.CABundle)),
-			"spec.http.caBundle", "holds no certificate; give PEM text that starts with -----BEGIN CERTIFICATE-----, not base64 or a path"),
+		s.HTTP.validate(),
 		s.Limits.validate(),
 	)
 }
@@ -152,11 +147,4 @@ func validateVerb(field, verb string) *problem {
 		return &problem{field, "apply is not an RBAC verb; it takes patch, and create for a new object"}
 	}
 	return &problem{field, document.Printable(verb) + " is not a verb; " + document.Suggest(verb, verbs)}
-}
-
-func validateOrigin(field, origin string) *problem {
-	u, err := url.Parse(origin)
-	ok := err == nil && (u.Scheme == "https" || u.Scheme == "http") && u.Hostname() != "" && !strings.Contains(u.Host, "*") &&
-		u.User == nil && (u.Path == "" || u.Path == "/") && u.RawQuery == "" && u.Fragment == ""
-	return unless(ok, field, "must be an origin such as https://api.example.com:8443, with no path, user or wildcard")
 }

@@ -25,6 +25,8 @@ type Config struct {
 	JSON json.RawMessage
 	// Secrets lists the values that came from Secrets.
 	Secrets []string
+	// Certificates holds the data of the Secrets that spec.http names.
+	Certificates map[manifest.Ref]map[string][]byte
 }
 
 // secretState is what is known of one Secret. The zero value is "not read yet".
@@ -38,11 +40,11 @@ type secretState struct {
 func FollowConfig(ctx context.Context, client *kube.Client, p manifest.Plugin, publish func(Config, error)) {
 	var (
 		mu        sync.Mutex
-		states    = make([]secretState, len(p.Spec.ConfigFrom))
+		uses      = p.Spec.Secrets()
+		states    = make([]secretState, len(uses))
 		followers sync.WaitGroup
 	)
-	for i, from := range p.Spec.ConfigFrom {
-		ref := from.SecretRef
+	for i, ref := range uses {
 		update := func(current objects, err error) {
 			mu.Lock()
 			defer mu.Unlock()
@@ -74,13 +76,7 @@ func (s secretState) next(secret *object.Object, err error) secretState {
 	case secret == nil:
 		return secretState{err: errors.New("it does not exist; create it, and the plugin loads by itself")}
 	}
-	data := secretData(secret)
-	for _, key := range slices.Sorted(maps.Keys(data)) {
-		if !utf8.Valid(data[key]) {
-			return secretState{err: fmt.Errorf("the value of %s is not UTF-8 text; store binary data as base64 or hex", key)}
-		}
-	}
-	return secretState{data: data}
+	return secretState{data: secretData(secret)}
 }
 
 func secretData(o *object.Object) map[string][]byte {
@@ -93,16 +89,26 @@ func secretData(o *object.Object) map[string][]byte {
 func mergeConfig(p manifest.Plugin, states []secretState) (config Config, err error) {
 	merged := map[string]json.RawMessage{}
 	_ = json.Unmarshal(p.Spec.Config, &merged) // a valid manifest has an object here, or nothing
-	for i, state := range states {
-		if ref := p.Spec.ConfigFrom[i].SecretRef; state.err != nil {
-			return Config{}, fmt.Errorf("%s: spec.configFrom[%d]: Secret %s/%s: %w", p.File, i, ref.Namespace, ref.Name, state.err)
+	config.JSON, config.Certificates = p.Spec.Config, map[manifest.Ref]map[string][]byte{}
+	for i, use := range p.Spec.Secrets() {
+		data, err := states[i].data, states[i].err
+		if i >= len(p.Spec.ConfigFrom) {
+			config.Certificates[use.Ref], data = data, nil
 		}
-		for key, value := range state.data {
-			merged[key], _ = json.Marshal(string(value)) // a string cannot fail
-			config.Secrets = append(config.Secrets, string(value))
+		for _, key := range slices.Sorted(maps.Keys(data)) {
+			if !utf8.Valid(data[key]) {
+				err = fmt.Errorf("the value of %s is not UTF-8 text; store binary data as base64 or hex", key)
+			}
+			merged[key], _ = json.Marshal(string(data[key])) // a string cannot fail
+			config.Secrets = append(config.Secrets, string(data[key]))
+		}
+		if err != nil {
+			return Config{}, fmt.Errorf("%s: %s: Secret %s/%s: %w", p.File, use.Field, use.Namespace, use.Name, err)
 		}
 	}
-	config.JSON, err = json.Marshal(merged)
+	if len(p.Spec.ConfigFrom) > 0 {
+		config.JSON, err = json.Marshal(merged)
+	}
 	return config, err
 }
 

@@ -53,7 +53,7 @@ func (l *loader) load(ctx context.Context, config source.Config) error {
 		return l.declared.ModuleError(err)
 	}
 	spec, _ := json.Marshal(l.declared.Spec) // it was read from JSON
-	next := &version{declared: l.declared, key: digest.FromBytes(fmt.Appendf(spec, "%s%s", config.JSON, l.module.Digest)).String()}
+	next := &version{declared: l.declared, key: digest.FromBytes(fmt.Appendf(spec, "%s%s%x", config.JSON, l.module.Digest, config.Certificates)).String()}
 	if running.key == next.key {
 		return nil
 	}
@@ -73,6 +73,7 @@ func (l *loader) load(ctx context.Context, config source.Config) error {
 	}
 	err := l.s.opts.Runner.Load(ctx, runner.Version{
 		Name: l.name, Digest: l.module.Digest, Spec: l.declared.Spec, Config: config.JSON, Secrets: config.Secrets, Guest: guest,
+		Certificates: config.Certificates,
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", l.declared.File, err)

@@ -102,7 +102,7 @@ func (p *plugin) serve(ctx context.Context, declared source.Declaration) {
 			p.working, p.last = false, &version{declared: declared}
 			p.log.Info("plugin suspended")
 		})
-	case len(declared.Spec.ConfigFrom) == 0:
+	case len(declared.Spec.Secrets()) == 0:
 		load.untilLoaded(ctx, source.Config{JSON: declared.Spec.Config})
 	case p.s.awaitCluster(ctx):
 		var attempts sync.WaitGroup

@@ -91,6 +91,7 @@ type Reconcile struct {
 	Causes     []abi.Cause   `json:"causes,omitempty"`
 	End        abi.EndReason `json:"end,omitempty"`
 	Writes     []Write       `json:"writes,omitempty"`
+	HTTP       []HTTPCall    `json:"http,omitempty"`
 	// Warnings are those that the API server gave to its calls.
 	Warnings []string    `json:"warnings,omitempty"`
 	Outcome  abi.Outcome `json:"outcome"`
@@ -106,4 +107,13 @@ type Write struct {
 	Subresource string  `json:"subresource,omitempty"`
 	// Result is ok, unchanged, saved (an apply that needed no request), dry-run or an error code.
 	Result string `json:"result"`
+}
+
+// HTTPCall counts the http operations of a Reconcile that were alike.
+type HTTPCall struct {
+	Method string `json:"method"`
+	Origin string `json:"origin"`
+	// Result is a status such as 200, or an error code.
+	Result string `json:"result"`
+	Count  int    `json:"count"`
 }

@@ -19,6 +19,7 @@ const (
 	MaxSeries     = 500
 	maxLabels     = 10
 	maxLabelValue = 256
+	maxBuckets    = 32
 )
 
 var (
@@ -50,8 +51,10 @@ type family struct {
 
 type series struct {
 	prometheus.Metric
-	family *family
-	update func(float64)
+	family  *family
+	update  func(float64)
+	labels  map[string]string
+	buckets []float64
 }
 
 func newCustom() *Custom {
@@ -86,6 +89,10 @@ func (own *Series) Record(m *abi.Metric) error {
 	if f.kind != m.Type {
 		return kube.Errorf(abi.CodeInvalid, "the metric %s is already a %s; choose another name", m.Name, f.kind)
 	}
+	if m.Delete {
+		own.drop(func(s *series) bool { return s.family == f && s.has(m.Labels) })
+		return nil
+	}
 	s := own.byID[id]
 	if s == nil {
 		if len(own.byID) >= MaxSeries {
@@ -95,8 +102,38 @@ func (own *Series) Record(m *abi.Metric) error {
 		own.byID[id], c.families[m.Name] = s, f
 		f.series++
 	}
+	if !slices.Equal(s.buckets, m.Buckets) {
+		return kube.Errorf(abi.CodeInvalid, "the histogram %s already has other buckets", m.Name)
+	}
 	s.update(m.Value)
 	return nil
+}
+
+// drop is called with the lock held.
+func (own *Series) drop(chosen func(*series) bool) {
+	for id, s := range own.byID {
+		if !chosen(s) {
+			continue
+		}
+		delete(own.byID, id)
+		s.family.series--
+		if s.family.series == 0 {
+			delete(own.custom.families, s.family.name)
+		}
+	}
+}
+
+func (s *series) has(labels map[string]string) bool {
+	for name, value := range labels {
+		if s.labels[name] != value {
+			return false
+		}
+	}
+	return true
+}
+
+func rising(bounds []float64) bool {
+	return slices.IsSorted(bounds) && len(slices.Compact(slices.Clone(bounds))) == len(bounds)
 }
 
 func seriesID(m *abi.Metric) (string, error) {
@@ -107,11 +144,14 @@ func seriesID(m *abi.Metric) (string, error) {
 		return "", kube.Errorf(abi.CodeInvalid, "the metric type %.40q is none of counter, gauge and histogram", m.Type)
 	case m.Type == abi.MetricCounter && m.Value < 0:
 		return "", kube.Errorf(abi.CodeInvalid, "the counter %s cannot go down; use a gauge", m.Name)
+	case len(m.Buckets) > 0 && (m.Type != abi.MetricHistogram || len(m.Buckets) > maxBuckets || !rising(m.Buckets)):
+		return "", kube.Errorf(abi.CodeInvalid, "the buckets of %s must be those of a histogram: up to %d bounds, each above the last", m.Name, maxBuckets)
 	case len(m.Labels) > maxLabels:
 		return "", kube.Errorf(abi.CodeTooLarge, "the metric %s has more than %d labels", m.Name, maxLabels)
 	}
-	// To Prometheus an empty label is an absent one.
-	maps.DeleteFunc(m.Labels, func(_, value string) bool { return value == "" })
+	if !m.Delete { // to Prometheus an empty label is an absent one
+		maps.DeleteFunc(m.Labels, func(_, value string) bool { return value == "" })
+	}
 	var id strings.Builder
 	id.WriteString(m.Name)
 	for _, name := range slices.Sorted(maps.Keys(m.Labels)) {
@@ -132,13 +172,13 @@ func newSeries(plugin string, m *abi.Metric, f *family) *series {
 	switch m.Type {
 	case abi.MetricCounter:
 		counter := prometheus.NewCounter(prometheus.CounterOpts(opts))
-		return &series{counter, f, counter.Add}
+		return &series{counter, f, counter.Add, m.Labels, nil}
 	case abi.MetricGauge:
 		gauge := prometheus.NewGauge(prometheus.GaugeOpts(opts))
-		return &series{gauge, f, gauge.Set}
+		return &series{gauge, f, gauge.Set, m.Labels, nil}
 	}
-	histogram := prometheus.NewHistogram(prometheus.HistogramOpts{Name: opts.Name, Help: opts.Help, ConstLabels: opts.ConstLabels})
-	return &series{histogram, f, histogram.Observe}
+	histogram := prometheus.NewHistogram(prometheus.HistogramOpts{Name: opts.Name, Help: opts.Help, ConstLabels: opts.ConstLabels, Buckets: m.Buckets})
+	return &series{histogram, f, histogram.Observe, m.Labels, m.Buckets}
 }
 
 func (c *Custom) remove(plugin string) {
@@ -147,12 +187,7 @@ func (c *Custom) remove(plugin string) {
 	if c.current[plugin] == nil {
 		return
 	}
-	for _, s := range c.current[plugin].byID {
-		s.family.series--
-		if s.family.series == 0 {
-			delete(c.families, s.family.name)
-		}
-	}
+	c.current[plugin].drop(func(*series) bool { return true })
 	delete(c.current, plugin)
 }
 

@@ -4,6 +4,7 @@ package telemetry
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -15,6 +16,8 @@ type Metrics struct {
 	reconciles, echoes, applies, liveReads, dropped, fights *prometheus.CounterVec
 	requests, lists                                         *prometheus.CounterVec
 	reconcileTime, requestTime                              *prometheus.HistogramVec
+	fetches, fetchWaits                                     *prometheus.CounterVec
+	fetchTime                                               *prometheus.HistogramVec
 	// Custom holds the plugins' own series.
 	Custom *Custom
 }
@@ -43,6 +46,9 @@ func NewMetrics(r prometheus.Registerer, gauges func() Gauges) (*Metrics, error)
 		requests:      counter("davit_api_requests_total", "Requests to the API server for plugins; code 0 got no response.", "verb", "code"),
 		requestTime:   histogram("davit_api_request_duration_seconds", "Time until the API server began to respond.", "verb"),
 		lists:         counter("davit_store_lists_total", "Whole lists that filled a store.", "resource"),
+		fetches:       counter("davit_http_requests_total", "Requests of plugins to other systems; code 0 got no response.", "plugin", "origin", "method", "code"),
+		fetchTime:     histogram("davit_http_request_duration_seconds", "Time until another system began to respond.", "plugin", "origin"),
+		fetchWaits:    counter("davit_http_wait_seconds_total", "Time that requests waited for an origin's rate limit or Retry-After.", "plugin", "origin"),
 		Custom:        newCustom(),
 	}
 	errs = append(errs, r.Register(m.Custom), r.Register(gaugeCollector(gauges)))
@@ -53,6 +59,18 @@ func NewMetrics(r prometheus.Registerer, gauges func() Gauges) (*Metrics, error)
 func (m *Metrics) Request(verb string, status int, took time.Duration) {
 	m.requests.WithLabelValues(verb, strconv.Itoa(status)).Inc()
 	m.requestTime.WithLabelValues(verb).Observe(took.Seconds())
+}
+
+// HTTP returns the function that counts a plugin's requests to an origin of its manifest.
+func (m *Metrics) HTTP(plugin string) func(origin, method string, status int, waited, took time.Duration) {
+	return func(origin, method string, status int, waited, took time.Duration) {
+		if !slices.Contains([]string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}, method) {
+			method = "other"
+		}
+		m.fetches.WithLabelValues(plugin, origin, method, strconv.Itoa(status)).Inc()
+		m.fetchTime.WithLabelValues(plugin, origin).Observe(took.Seconds())
+		m.fetchWaits.WithLabelValues(plugin, origin).Add(waited.Seconds())
+	}
 }
 
 // Listed counts a store's list.
@@ -105,8 +123,9 @@ func (m *Metrics) RemovePlugin(plugin string) {
 }
 
 func (m *Metrics) remove(labels prometheus.Labels) {
-	for _, v := range [...]*prometheus.CounterVec{m.reconciles, m.echoes, m.applies, m.liveReads, m.dropped, m.fights} {
+	for _, v := range [...]*prometheus.CounterVec{m.reconciles, m.echoes, m.applies, m.liveReads, m.dropped, m.fights, m.fetches, m.fetchWaits} {
 		v.DeletePartialMatch(labels)
 	}
 	m.reconcileTime.DeletePartialMatch(labels)
+	m.fetchTime.DeletePartialMatch(labels)
 }

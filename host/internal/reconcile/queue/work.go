@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -107,8 +108,9 @@ func (q *Queue) begin(c *controller, it *item) *Work {
 // Result is how a run ended.
 type Result struct {
 	Outcome abi.Outcome
-	// After is the delay of a requeue.
-	After time.Duration
+	// After is the delay of a requeue. If a retry has none, Backoff gives it, or else the default schedule.
+	After   time.Duration
+	Backoff backoff.Schedule
 	// Waiting says that a retry is for want of knowledge about the object, so that Resume may bring it forward.
 	Waiting bool
 	// Pause keeps the key from running for a time, whatever wakes it.
@@ -142,7 +144,7 @@ func (q *Queue) Done(w *Work, r Result) {
 		q.arm(c, it, timerResult, r.After, abi.Cause{Type: abi.CauseRequeue})
 	case r.Outcome == abi.OutcomeRetry:
 		it.failures++
-		q.arm(c, it, timerResult, retries.After(it.failures), abi.Cause{Type: abi.CauseRetry})
+		q.arm(c, it, timerResult, cmp.Or(r.After, cmp.Or(r.Backoff, retries).After(it.failures)), abi.Cause{Type: abi.CauseRetry})
 		if r.Waiting {
 			q.waiting[it] = c
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/backoff"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/feed"
@@ -31,6 +32,8 @@ const (
 
 const maxFaultText = 16 << 10
 
+var features = []string{abi.FeatureDirect, abi.FeatureRetries, abi.FeatureAwait, abi.FeatureTakeOver, abi.FeatureSeries}
+
 // Version is one version of a plugin: a module with its config and permissions.
 type Version struct {
 	Name, Digest string
@@ -39,6 +42,8 @@ type Version struct {
 	Config  json.RawMessage
 	Secrets []string
 	Guest   engine.Guest
+	// Certificates holds the data of the Secrets that spec.http names.
+	Certificates map[manifest.Ref]map[string][]byte
 }
 
 // declaration is a checked abi.InitResponse.
@@ -50,8 +55,9 @@ type declaration struct {
 }
 
 type controller struct {
-	fields object.Fields
-	resync time.Duration
+	fields  object.Fields
+	resync  time.Duration
+	backoff backoff.Schedule // zero for the default
 	// metrics and reader are set when the version is installed.
 	reader  feed.Reader
 	metrics *telemetry.Controller
@@ -65,7 +71,7 @@ func Describe(ctx context.Context, in Version) (abi.InitResponse, error) {
 }
 
 func declare(ctx context.Context, in Version, log *telemetry.Log, redactor *telemetry.Redactor) (declaration, error) {
-	request, err := json.Marshal(abi.InitRequest{ABI: abi.Version, Features: []string{abi.FeatureDirect}, Name: in.Name, Config: in.Config})
+	request, err := json.Marshal(abi.InitRequest{ABI: abi.Version, Features: features, Name: in.Name, Config: in.Config})
 	if err != nil {
 		return declaration{}, errors.New("spec.config is not JSON")
 	}
@@ -124,8 +130,13 @@ func (d *declaration) readControllers() error {
 			return fmt.Errorf("two controllers are named %s; rename one", c.Name)
 		case c.ResyncMillis != 0 && millis(c.ResyncMillis) < minResync:
 			return fmt.Errorf("controller %s: resyncMillis must be at least %d", c.Name, minResync.Milliseconds())
+		case c.Backoff != nil && (c.Backoff.FirstMillis < 1 || c.Backoff.LongestMillis < c.Backoff.FirstMillis):
+			return fmt.Errorf("controller %s: its backoff must start at 1 ms or more, and the longest delay must not be below the first", c.Name)
 		}
 		d.controllers[c.Name], d.names = &controller{fields: fields, resync: millis(c.ResyncMillis)}, append(d.names, c.Name)
+		if b := c.Backoff; b != nil {
+			d.controllers[c.Name].backoff = backoff.Schedule{First: millis(b.FirstMillis), Longest: millis(b.LongestMillis)}
+		}
 	}
 	return nil
 }

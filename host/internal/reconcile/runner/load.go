@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/davit-run/davit/host/internal/call/egress"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 )
@@ -16,6 +17,7 @@ type plugin struct {
 	log    *telemetry.Log
 	events *telemetry.Events
 	record record
+	gates  egress.Gates
 	// retiring counts the replaced versions that wait for their last reconciles.
 	retiring sync.WaitGroup
 

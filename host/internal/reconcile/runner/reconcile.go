@@ -53,6 +53,7 @@ func (r *run) reconcile(w *queue.Work) {
 	c.session.Caller.Share, c.session.Caller.Rate, c.session.Caller.Interrupted = r.plugin.name, v.rate, r.guests.Done()
 	started := time.Now()
 	c.invoke()
+	c.session.Close()
 	took := time.Since(started)
 	// Before it is cut into lines, since a Secret can have several.
 	c.result.Message = c.session.Redactor.Clean(c.result.Message, 2*maxFaultText)
@@ -67,7 +68,8 @@ func (r *run) reconcile(w *queue.Work) {
 	}
 	r.mu.Unlock()
 	r.queue.Done(w, queue.Result{
-		Outcome: c.result.Outcome, After: millis(c.result.AfterMillis), Waiting: c.waiting, Pause: c.session.Pause,
+		Outcome: c.result.Outcome, After: millis(c.result.AfterMillis), Backoff: c.controller.backoff,
+		Waiting: c.waiting, Pause: c.session.Pause,
 		// The key is still running then, so whoever sees the queue empty also sees the record.
 		Then: func(next time.Time) { c.record(started, took, next) },
 	})
@@ -99,7 +101,7 @@ func (c *reconcile) invoke() {
 	}
 	buffer := requestBuffers.Get().(*[]byte)
 	defer requestBuffers.Put(buffer)
-	head := abi.Request{Controller: w.Controller, Key: w.Key, Causes: w.Causes}
+	head := abi.Request{Controller: w.Controller, Key: w.Key, Causes: w.Causes, TimeoutMillis: c.version.calls.Timeout.Milliseconds()}
 	*buffer = message.AppendRequest((*buffer)[:0], head, abi.End{Reason: s.End, Stale: s.Stale}, s.Last, s.Object, fields)
 	if len(*buffer) > abi.MaxHostMessage {
 		c.result = abi.Result{Outcome: abi.OutcomeTerminal, Message: fmt.Sprintf("the object is larger than %d MiB; give the controller fields", abi.MaxHostMessage>>20)}
@@ -119,7 +121,7 @@ func (c *reconcile) record(started time.Time, took time.Duration, next time.Time
 	cause, _, _ := strings.Cut(c.result.Message, "\n")
 	c.plugin.record.add(status.Reconcile{
 		Plugin: c.plugin.name, Controller: c.work.Controller, Key: c.work.Key, Term: c.term.Number(), Started: started, Seconds: took.Seconds(),
-		Causes: c.work.Causes, End: c.end, Writes: c.session.Writes, Warnings: c.session.Warnings,
+		Causes: c.work.Causes, End: c.end, Writes: c.session.Writes, HTTP: c.session.Fetches, Warnings: c.session.Warnings,
 		Outcome: c.result.Outcome, Message: c.session.Redactor.Clean(cause, session.MaxText), Next: next,
 	}, succeeded(c.result.Outcome) && !c.gone)
 	label := string(c.result.Outcome)

@@ -7,6 +7,7 @@ package runner
 
 import (
 	"log/slog"
+	"net/url"
 	"sync"
 	"time"
 
@@ -24,6 +25,8 @@ type Options struct {
 	Client  *kube.Client
 	Log     *slog.Logger
 	Metrics *telemetry.Metrics
+	// Proxy, if set, chooses the proxy for the http operation.
+	Proxy func(*url.URL) (*url.URL, error)
 	// MaxStores is the most stores that one plugin may use.
 	MaxStores int
 	// ShutdownGrace is how long running reconciles may go on after a shutdown begins.

@@ -49,7 +49,10 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 			in.Guest.Close()
 		}
 	}()
-	if v.calls.HTTP, err = egress.New(in.Spec.HTTP.Allow, in.Spec.HTTP.CABundle); err != nil {
+	v.calls.HTTP, err = egress.New(in.Spec.HTTP, egress.Options{
+		Secrets: in.Certificates, Proxy: opts.Proxy, Gates: &p.gates, Observe: opts.Metrics.HTTP(p.name),
+	})
+	if err != nil {
 		return nil, err
 	}
 	if v.declaration, err = declare(ctx, in, p.log, v.calls.Redactor); err != nil {

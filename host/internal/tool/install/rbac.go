@@ -44,8 +44,8 @@ func grants(p manifest.Plugin, o Options) []grant {
 	one := func(resource string, ref manifest.Ref, verbs ...string) {
 		loading.add(manifest.Rule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs, ResourceNames: []string{ref.Name}, Namespaces: []string{ref.Namespace}})
 	}
-	for _, from := range p.Spec.ConfigFrom {
-		one("secrets", from.SecretRef, "get", "list", "watch")
+	for _, use := range p.Spec.Secrets() {
+		one("secrets", use.Ref, "get", "list", "watch")
 	}
 	for _, ref := range p.Spec.Module.PullSecrets {
 		one("secrets", ref, "get")

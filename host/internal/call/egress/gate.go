@@ -1,0 +1,123 @@
+package egress
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/davit-run/davit/host/internal/api/backoff"
+	"github.com/davit-run/davit/host/internal/call/origin"
+)
+
+const (
+	// margin keeps requests a little below their rate, since they do not arrive as evenly as they leave.
+	margin = 1.05
+	// maxHold bounds what a Retry-After can ask for.
+	maxHold = time.Hour
+)
+
+// Gates space out a plugin's requests to each origin that has a rate limit. They outlast its versions. The
+// zero value is ready for use.
+type Gates struct {
+	mu       sync.Mutex
+	byOrigin map[origin.Pattern]*gate
+}
+
+func (g *Gates) of(pattern origin.Pattern) *gate {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.byOrigin == nil {
+		g.byOrigin = map[origin.Pattern]*gate{}
+	}
+	if g.byOrigin[pattern] == nil {
+		g.byOrigin[pattern] = &gate{front: make(chan struct{}, 1)}
+	}
+	return g.byOrigin[pattern]
+}
+
+// gate is a line of requests. Each interval counts from when the last request really left: with times that
+// were reserved in advance, as in a token bucket, requests that woke late would leave together.
+type gate struct {
+	// front is held by the request whose turn is next.
+	front chan struct{}
+
+	mu      sync.Mutex
+	opens   time.Time
+	waiting int
+}
+
+// pass waits for a turn. If that would take more than half of the time that ctx has left, it gives up at
+// once, and says when to come back.
+func (g *gate) pass(ctx context.Context, interval time.Duration) (delay time.Duration, ok bool) {
+	latest := time.Now().Add(2 * maxHold)
+	if deadline, bounded := ctx.Deadline(); bounded {
+		latest = time.Now().Add(time.Until(deadline) / 2)
+	}
+	delay = g.join(interval)
+	defer g.leave()
+	if delay > 0 && delay > time.Until(latest) {
+		return delay, false
+	}
+	select {
+	case g.front <- struct{}{}:
+		defer func() { <-g.front }()
+	case <-ctx.Done():
+		return delay, false
+	}
+	for {
+		delay = g.take(interval)
+		if delay <= 0 {
+			return 0, true
+		}
+		// A Retry-After can come while the request waits.
+		if delay > interval && delay > time.Until(latest) || !backoff.Sleep(ctx, delay) {
+			return delay, false
+		}
+	}
+}
+
+// join returns the wait that a new request can expect.
+func (g *gate) join(interval time.Duration) time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.waiting++
+	return max(time.Until(g.opens), 0) + time.Duration(g.waiting-1)*interval
+}
+
+func (g *gate) leave() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.waiting--
+}
+
+// take takes a turn, or returns the time until the next.
+func (g *gate) take(interval time.Duration) time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delay := time.Until(g.opens)
+	if delay <= 0 {
+		g.opens = time.Now().Add(interval)
+	}
+	return delay
+}
+
+// obey shuts the gate for as long as a response asks.
+func (g *gate) obey(resp *http.Response) {
+	if resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
+		return
+	}
+	var hold time.Duration
+	text := resp.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(text, 10, 64); err == nil {
+		hold = time.Duration(min(seconds, uint64(maxHold/time.Second))) * time.Second
+	} else if date, err := http.ParseTime(text); err == nil {
+		hold = min(time.Until(date), maxHold)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if hold > time.Until(g.opens) {
+		g.opens = time.Now().Add(hold)
+	}
+}
