@@ -177,3 +177,17 @@ func (h *Host) WaitIdle(ctx context.Context, lagging ...string) error {
 	}
 	return h.runner.WaitIdle(ctx, lagging...)
 }
+
+// AdvanceClock is for tests. It waits for the running reconciles, and then moves forward the clock that
+// Wasm plugins read, with the timers of their keys. A native Guest that has a method
+// AdvanceClock(time.Duration) is told too. It may be called before Run.
+func (h *Host) AdvanceClock(d time.Duration) {
+	h.runner.Advance(d, func() {
+		h.engine.AdvanceClock(d)
+		for _, guest := range h.native {
+			if clock, ok := guest.(nativeGuest).Guest.(interface{ AdvanceClock(time.Duration) }); ok {
+				clock.AdvanceClock(d)
+			}
+		}
+	})
+}

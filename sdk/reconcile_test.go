@@ -62,6 +62,10 @@ func TestResultsAndErrorsBecomeOutcomes(t *testing.T) {
 		{RequeueAfter(-time.Second), nil, `{"outcome":"requeue","afterMillis":1}`},
 		{RequeueAfter(time.Second), failure, `{"outcome":"retry","message":"x"}`},
 		{Done, fmt.Errorf("w: %w", Terminal(failure)), `{"outcome":"terminal","message":"w: x"}`},
+		{Done, RetryAfter(nil, time.Second), `{"outcome":"done"}`},
+		{Done, errors.Join(failure, fmt.Errorf("w: %w", RetryAfter(failure, time.Second))), `{"outcome":"retry","afterMillis":1000,"message":"x\nw: x"}`},
+		{Done, Terminal(RetryAfter(failure, time.Second)), `{"outcome":"terminal","message":"x"}`},
+		{Done, &Error{Message: "held", RetryAfterMillis: 7}, `{"outcome":"retry","afterMillis":7,"message":"held"}`},
 		{Done, errors.Join(Terminal(failure), failure), `{"outcome":"retry","message":"x\nx"}`},
 	} {
 		_, reconcile := load(t, "", func() { For(things, func(context.Context, *thing) (Result, error) { return c.result, c.err }) })

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/davit-run/davit/sdk"
 	"github.com/davit-run/davit/sdk/sdktest"
@@ -48,14 +49,20 @@ func TestOnlyExpiredObjectsInAPolicysScopeAreDeleted(t *testing.T) {
 		h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: no-ttl, labels: {scratch: ok}}}`),
 		h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: elsewhere, namespace: default, labels: {scratch: ok}, annotations: {%s: 0s}}}`, ttlAnnotation),
 	}
-	h.WaitGone(configMap(h, "soon", "2s", "scratch: ok"))
+	daily := configMap(h, "daily", "1d", "scratch: ok")
+	h.Advance(23 * time.Hour)
+	wantKept(t, h, daily)
+	h.Advance(time.Hour)
+	h.WaitGone(daily)
 	wantKept(t, h, kept...)
 	if message := h.WaitEvent(unreadable, "InvalidTTL"); !strings.Contains(message, "106752d") {
 		t.Errorf("the Event does not quote the TTL: %s", message)
 	}
 
 	h.EndTerm()
-	configMap(h, "young", "0s", "scratch: ok")
+	h.Advance(5 * 24 * time.Hour)
+	wantKept(t, h, young)
+	h.Advance(24 * time.Hour)
 	h.WaitGone(young)
 }
 

@@ -42,7 +42,7 @@ func reconcileObject(ctx context.Context, o *object) (sdk.Result, error) {
 		sdk.Warning(ctx, "InvalidTTL", fmt.Sprintf("The object is kept, because the annotation %s, %.64q, cannot be read: %v.", ttlAnnotation, *text, err))
 		return sdk.Done, nil
 	}
-	if left := time.Until(created.Add(ttl)); left > 0 {
+	if left := created.Add(ttl).Sub(sdk.Now()); left > 0 {
 		return sdk.RequeueAfter(min(left, longestWait)), nil
 	}
 	why := fmt.Sprintf("it is older than its TTL of %.64s (CleanupPolicy %s)", *text, policy.Metadata.Name)

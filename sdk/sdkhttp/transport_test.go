@@ -15,7 +15,10 @@ import (
 	"github.com/davit-run/davit/sdk/sdkhttp"
 )
 
-var handler func(context.Context)
+var (
+	handler func(context.Context)
+	client  = sdkhttp.Client
+)
 
 func init() {
 	sdk.ForKeys("http", func(ctx context.Context, _ sdk.Key) (sdk.Result, error) {
@@ -29,7 +32,7 @@ func post(t *testing.T, reply string) (response *http.Response, call string, err
 	handler = func(ctx context.Context) {
 		request, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://127.0.0.1/a?b=c", strings.NewReader("\x00\xff"))
 		request.Header.Set("X-Token", "t")
-		response, err = sdkhttp.Client.Do(request) //nolint:bodyclose // the caller closes it
+		response, err = client.Do(request) //nolint:bodyclose // the caller closes it
 	}
 	_, reconcile := native.Init(t.Context(), []byte(`{"abi":1}`), nil)
 	reconcile(t.Context(), []byte(`{"controller":"http","key":{"name":"a"}}`), func(_ context.Context, request []byte) []byte {
@@ -57,4 +60,23 @@ func TestARefusalKeepsItsCode(t *testing.T) {
 	if _, _, err := post(t, `{"error":{"code":"Denied","message":"no"}}`); !errors.Is(err, sdk.ErrDenied) { //nolint:bodyclose // there is none
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestACloneOfTheDefaultTransportGoesThroughTheHost(t *testing.T) {
+	client = &http.Client{Transport: sdkhttp.StandardTransport().Clone()}
+	defer func() { client = sdkhttp.Client }()
+	response, call, err := post(t, `{"http":{"status":418,"headers":{"Etag":["e"]},"body":"/wA="}}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	for _, want := range []string{`"url":"http://127.0.0.1/a?b=c"`, `"X-Token":["t"]`, `"body":"AP8="`} {
+		if !strings.Contains(call, want) {
+			t.Errorf("the call %s lacks %s", call, want)
+		}
+	}
+	if body, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusTeapot || response.Header.Get("ETag") != "e" || string(body) != "\xff\x00" {
+		t.Errorf("got %+v with the body %q", response, body)
+	}
+	TestARefusalKeepsItsCode(t)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
 	"github.com/davit-run/davit/sdk"
+	"github.com/davit-run/davit/sdk/internal/native"
 	"github.com/davit-run/davit/sdk/internal/rawjson"
 )
 
@@ -34,6 +35,7 @@ type Harness struct {
 	folder   string // that the host loads
 	manifest []byte
 	held     map[string]bool
+	ahead    time.Duration // of the plugin's clock
 
 	host  *host.Host // nil while stopped
 	lease sdk.Key
@@ -57,6 +59,7 @@ func Start(t testing.TB, opts ...Option) *Harness {
 	h.proxy, err = controlplane.NewProxy(h.plane.RESTConfig())
 	h.check(err, "start the proxy")
 	t.Cleanup(h.proxy.Close)
+	t.Cleanup(func() { native.ClockAhead.Store(0) })
 	t.Cleanup(h.cleanUp)
 
 	h.Namespace = h.NewNamespace("")
@@ -150,6 +153,8 @@ func (h *Harness) StartHost() {
 	}
 	started, err := host.New(config, opts...)
 	h.check(err, "make the host")
+	native.ClockAhead.Store(0)
+	started.AdvanceClock(h.ahead)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- started.Run(ctx) }()

@@ -21,6 +21,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/davit-run/davit/host/controlplane"
 )
@@ -49,6 +50,7 @@ func Main(m *testing.M) {
 		os.Exit(1)
 	}
 	shared.dir, shared.modules = dir, map[string]string{}
+	time.Local = time.UTC // as it is in Wasm
 	code := m.Run()
 	if shared.plane != nil {
 		shared.plane.Stop()

@@ -17,9 +17,10 @@ const finalizer = "test.davit.dev/probe"
 type probe struct {
 	sdk.Meta `json:"metadata"`
 	Spec     struct {
-		Script string `json:"script"`
-		Input  any    `json:"input,omitempty"`
-		Hold   bool   `json:"hold,omitempty"`
+		Script string       `json:"script"`
+		Input  any          `json:"input,omitempty"`
+		Hold   bool         `json:"hold,omitempty"`
+		Every  sdk.Duration `json:"every,omitzero"`
 	} `json:"spec"`
 	Status struct {
 		sdk.Status
@@ -56,6 +57,7 @@ var (
 	probes      = sdk.Kind[probe]("test.davit.dev/v1", "Probe")
 	configMaps  = sdk.Kind[configMap]("v1", "ConfigMap")
 	deployments = sdk.Kind[deployment]("apps/v1", "Deployment")
+	secrets     = sdk.Kind[sdk.Object]("v1", "Secret")
 )
 
 func init() {
@@ -73,6 +75,7 @@ func init() {
 				slog.InfoContext(ctx, "left "+end.Key.Name)
 				return nil
 			})
+		sdk.For(stricts, reconcileStrict).Backoff(time.Hour, 2*time.Hour).Resync(24 * time.Hour)
 		sdk.ForKeys("keys", func(ctx context.Context, key sdk.Key) (sdk.Result, error) {
 			slog.InfoContext(ctx, fmt.Sprint("woke ", key.Name, " by ", sdk.Causes(ctx)[0].Type))
 			return sdk.Done, nil
@@ -107,6 +110,21 @@ func (c config) reconcile(ctx context.Context, p *probe) (_ sdk.Result, err erro
 		p.Status.Output = state.State
 	case "unwatch":
 		err = sdk.Unwatch(ctx, "w")
+	case "daily":
+		return daily(p)
+	case "throttled":
+		p.Status.SetConditionUnknown("Reachable", "Throttled", "")
+		return sdk.Done, sdk.RetryAfter(errors.New("throttled"), time.Hour)
+	case "impatient":
+		p.Status.Output = impatient(ctx, fmt.Sprint(p.Spec.Input))
+	case "secret":
+		_, err = secrets.ApplyOwned(ctx, p, "s", sdk.Map{"stringData": p.Spec.Input})
+	case "inherit":
+		_, err = configMaps.ApplyOwned(ctx, p, "c", sdk.Map{"data": p.Spec.Input}, sdk.TakeOver("updater", "applier"))
+	case "token":
+		p.Status.Output, err = token(ctx, p.Namespace)
+	case "series":
+		series(ctx)
 	case "fetch":
 		var response *sdk.HTTPResponse
 		response, err = sdk.Fetch(ctx, sdk.HTTPRequest{Method: "POST", URL: fmt.Sprint(p.Spec.Input), Body: []byte{0, 255}})
@@ -155,7 +173,7 @@ func writes(ctx context.Context, p *probe) (outcomes []string, _ error) {
 	note(nil, configMaps.DeleteNamed(ctx, ns, "c", sdk.IfUID("other")))
 	note(nil, configMaps.Delete(ctx, cm, sdk.Propagation(sdk.Background)))
 	note(configMaps.Get(ctx, ns, "c", sdk.Live()))
-	_, err = sdk.Kind[sdk.Object]("v1", "Secret").Get(ctx, ns, "c")
+	_, err = sdk.Kind[sdk.Object]("v1", "Pod").Get(ctx, ns, "c")
 	note(nil, err)
 	return outcomes, nil
 }

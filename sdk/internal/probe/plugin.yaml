@@ -5,7 +5,8 @@ metadata:
 spec:
   module: {path: probe.wasm}
   permissions:
-    - {apiGroups: [test.davit.dev], resources: [probes, probes/status], verbs: [get, list, watch, patch]}
+    - {apiGroups: [test.davit.dev], resources: [probes, probes/status, stricts, stricts/status], verbs: [get, list, watch, patch]}
     - {apiGroups: [apps], resources: [deployments, deployments/scale], verbs: [get, update, patch]}
-    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [cloud], verbs: [create]}
   finalizers: [test.davit.dev/probe]

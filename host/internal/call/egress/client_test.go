@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/pem"
@@ -13,10 +14,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/load/manifest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -52,7 +55,13 @@ func describe(w http.ResponseWriter, r *http.Request) {
 
 func client(t *testing.T, caBundle string, allow ...string) *Client {
 	t.Helper()
-	c, err := New(allow, caBundle)
+	return clientOf(t, manifest.HTTP{Allow: allow, CABundle: caBundle}, Options{})
+}
+
+func clientOf(t testing.TB, spec manifest.HTTP, o Options) *Client {
+	t.Helper()
+	o.Gates, o.Observe = cmp.Or(o.Gates, new(Gates)), func(string, string, int, time.Duration, time.Duration) {}
+	c, err := New(spec, o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -64,37 +73,6 @@ func wantCode(t *testing.T, err error, code abi.Code, text string) {
 	t.Helper()
 	if e, ok := errors.AsType[*abi.Error](err); !ok || e.Code != code || !strings.Contains(e.Message, text) || strings.Contains(e.Message, "hunter2") {
 		t.Errorf("got %#v, want %s with %q and no secret", err, code, text)
-	}
-}
-
-func TestOriginsAreCanonical(t *testing.T) {
-	for raw, want := range map[string]string{
-		"https://API.Example.com/a?b":      "https://api.example.com:443",
-		"HTTP://example.com:080":           "http://example.com:80",
-		"https://example.com@other.test":   "https://other.test:443",
-		"http://[0:0::1]:8080":             "http://[::1]:8080",
-		"https://*.example.com":            "",
-		"https://\u212aubernetes.io":       "",
-		"ftp://user:hunter2@example.com":   "",
-		"example.com?hunter2":              "",
-		"https://example.com:0":            "",
-		"https://example.com:70000":        "",
-		"https://user:hunter2/@example.co": "",
-		"https:hunter2":                    "",
-	} {
-		got, err := Origin(raw)
-		if got != want || (err != nil) != (want == "") || err != nil && strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%s: got %q, %v; want %q", raw, got, err, want)
-		}
-	}
-}
-
-func TestABadManifestEntryIsNamed(t *testing.T) {
-	if _, err := New([]string{"https://a.test/", "https://b.test/v1"}, ""); err == nil || !strings.Contains(err.Error(), `allow[1]: an origin has no user, path or query: write "https://b.test:443"`) {
-		t.Error(err)
-	}
-	if _, err := New(nil, "not PEM"); err == nil || !strings.Contains(err.Error(), "caBundle") {
-		t.Error(err)
 	}
 }
 
@@ -125,7 +103,7 @@ func TestOtherOriginsAreNeverReached(t *testing.T) {
 		_, err := c.Do(t.Context(), &abi.HTTP{URL: url}, pass)
 		wantCode(t, err, abi.CodeDenied, fmt.Sprintf("add %q to spec.http.allow", other.URL))
 	}
-	if other.requests.Load() != 0 || c.transport.Proxy != nil {
+	if other.requests.Load() != 0 || c.routes[""].transport.Proxy != nil {
 		t.Error("a request went elsewhere, or could go through a proxy")
 	}
 }
@@ -183,10 +161,10 @@ func TestAFailureSaysWhetherTheRequestWasSent(t *testing.T) {
 	c := client(t, "", s.URL, gone.URL)
 	gone.Close()
 	get := func(url string) error {
-		_, err := c.Do(ctx, &abi.HTTP{URL: strings.Replace(url, "//", "//u:hunter2@", 1)}, pass)
+		_, err := c.Do(ctx, &abi.HTTP{Method: "POST", URL: strings.Replace(url, "//", "//u:hunter2@", 1)}, pass)
 		return err
 	}
-	// net/http would repeat the second of these on a connection kept from the first.
+	// A POST is not repeated, even on a connection that was kept.
 	if err := get(s.URL); err != nil {
 		t.Fatal(err)
 	}

@@ -121,3 +121,14 @@ func (g *gate) obey(resp *http.Response) {
 		g.opens = time.Now().Add(hold)
 	}
 }
+
+// Advance opens each gate sooner by d. No request may be waiting.
+func (g *Gates) Advance(d time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, each := range g.byOrigin {
+		each.mu.Lock()
+		each.opens = each.opens.Add(-d)
+		each.mu.Unlock()
+	}
+}

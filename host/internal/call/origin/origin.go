@@ -90,8 +90,7 @@ func (p Pattern) Matches(origin string) bool {
 	if !wild {
 		return string(p) == origin
 	}
-	// An IPv6 address has brackets, and its zone can end like a domain.
-	return strings.HasPrefix(origin, scheme) && strings.HasSuffix(origin, domain) && len(origin) > len(scheme)+len(domain) && !strings.Contains(origin, "[")
+	return strings.HasPrefix(origin, scheme) && strings.HasSuffix(origin, domain) && len(origin) > len(scheme)+len(domain)
 }
 
 // Patterns is a list of patterns.

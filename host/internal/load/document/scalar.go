@@ -64,6 +64,10 @@ func scalar(node *yaml.Node, t reflect.Type) (data []byte, problem string) {
 		if b, ok := boolean(node); ok {
 			return strconv.AppendBool(nil, b), ""
 		}
+	case t.Kind() == reflect.Float64 && isNumber(node):
+		if _, err := strconv.ParseFloat(string(number(node)), 64); err == nil {
+			return number(node), ""
+		}
 	case t.Kind() == reflect.Int && isNumber(node):
 		if f, err := strconv.ParseFloat(string(number(node)), 64); err == nil && f == float64(int32(f)) {
 			return strconv.AppendInt(nil, int64(f), 10), ""
@@ -110,6 +114,8 @@ func number(node *yaml.Node) []byte {
 func mismatch(node *yaml.Node, t reflect.Type) string {
 	want := "text"
 	switch {
+	case t.Kind() == reflect.Float64:
+		want = "a number"
 	case t == quantityType:
 		return "must be an amount such as 128Mi or 1Gi"
 	case t == durationType, t == metaDurationType:

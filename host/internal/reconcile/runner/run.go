@@ -58,7 +58,11 @@ func startRun(p *plugin, t *term) *run {
 	workers.Go(r.follow)
 	workers.Go(func() {
 		for w, ok := r.queue.Next(); ok; w, ok = r.queue.Next() {
-			workers.Go(func() { r.reconcile(w) })
+			workers.Go(func() {
+				p.runner.clock.RLock()
+				defer p.runner.clock.RUnlock()
+				r.reconcile(w)
+			})
 		}
 	})
 	t.runs.Go(func() {

@@ -37,6 +37,9 @@ type Options struct {
 type Runner struct {
 	opts Options
 
+	// clock keeps a test from advancing the time during a reconcile.
+	clock sync.RWMutex
+
 	// mu guards the fields below, and the versions and run of each plugin. It is never held while waiting.
 	mu      sync.Mutex
 	plugins map[string]*plugin

@@ -1,18 +1,24 @@
 package scenario
 
 import (
+	"crypto/tls"
+	"encoding/json"
 	"encoding/pem"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/testing/hosttest"
 )
 
@@ -70,4 +76,67 @@ func TestHTTPEndsWithTheReconcilesDeadline(t *testing.T) {
 		return abandoned.Load() && len(h.History("", "", job.Name)) > 0
 	})
 	contains(t, "the failure", h.History("", "", job.Name)[0].Message, "deadline of 5s")
+}
+
+func TestCertificatesComeFromSecretsAndFollowThem(t *testing.T) {
+	e, h := fresh(t)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, r.TLS.PeerCertificates[0].DNSNames[0])
+	}))
+	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	server.StartTLS()
+	defer server.Close()
+	issue := func(name string, ca []byte) {
+		certificate, key, err := cert.GenerateSelfSignedCertKey(name, nil, nil)
+		hosttest.Must(t, err)
+		data, _ := json.Marshal(map[string][]byte{"tls.crt": certificate, "tls.key": key, "ca.crt": ca, "keystore.p12": {0xff}})
+		e.Apply(e.Key("v1", "Secret", "client"), `{"data":`+string(data)+`}`)
+	}
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	issue("first", ca)
+	secret := manifest.Ref{Namespace: e.NS, Name: "client"}
+	p := h.Load(hosttest.Script{Spec: manifest.Spec{HTTP: manifest.HTTP{Allow: []string{server.URL}, Origins: []manifest.Origin{
+		{Origin: server.URL, ClientCertificateFrom: &manifest.ConfigSource{SecretRef: secret}, CABundleFrom: &manifest.SecretKey{SecretRef: secret}},
+	}}}})
+	wantSeenAs := func(name string) {
+		t.Helper()
+		p.Do(job, func(pass *hosttest.Pass) {
+			if r := succeeds(t, fetch(pass, server.URL)).HTTP; r != nil {
+				equal(t, "the client", string(r.Body), name)
+			}
+		})
+	}
+	wantSeenAs("first")
+
+	issue("broken", []byte("not PEM"))
+	hosttest.Eventually(t, "the bad Secret is reported", func() bool { return strings.Contains(p.Status().Error, "origins[0].caBundleFrom: the Secret") })
+	wantSeenAs("first")
+	issue("second", ca)
+	hosttest.Eventually(t, "the plugin loads again", func() bool { return p.Status().Loads == 2 })
+	wantSeenAs("second")
+
+	h.Idle()
+	equal(t, "counted requests", h.Metric("davit_http_requests_total", `origin="`+server.URL+`"`, `code="200"`), 3)
+	if want := (status.HTTPCall{Method: "GET", Origin: server.URL, Result: "200", Count: 1}); !slices.Contains(h.History("", "", job.Name)[0].HTTP, want) {
+		t.Errorf("the history has %+v", h.History("", "", job.Name)[0].HTTP)
+	}
+}
+
+func TestAPendingRequestEndsWithItsReconcile(t *testing.T) {
+	_, h := fresh(t)
+	arrived, abandoned := make(chan struct{}), make(chan struct{})
+	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		close(arrived)
+		<-r.Context().Done()
+		close(abandoned)
+	}))
+	t.Cleanup(silent.Close)
+	p := h.Load(hosttest.Script{Spec: manifest.Spec{HTTP: manifest.HTTP{Allow: []string{silent.URL}}}})
+	p.Do(job, func(pass *hosttest.Pass) {
+		number := succeeds(t, pass.Call(abi.Call{HTTP: &abi.HTTP{URL: silent.URL, WaitMillis: 1}})).Pending
+		<-arrived
+		equal(t, "the request that is still pending", pass.Call(abi.Call{Await: &abi.Await{Pending: number, WaitMillis: 1}}).Pending, number)
+		fails(t, pass.Call(abi.Call{Await: &abi.Await{Pending: 1 << 40}}), abi.CodeInvalid, "pending request")
+	})
+	<-abandoned
 }

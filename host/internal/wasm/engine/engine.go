@@ -61,6 +61,7 @@ type Engine struct {
 	log         *slog.Logger
 	idleTimeout time.Duration
 	warm        atomic.Bool
+	ahead       atomic.Int64 // of the guests' clocks, as a time.Duration
 	active      atomic.Int64 // modules with a busy call
 
 	ctx     context.Context // ends on Close

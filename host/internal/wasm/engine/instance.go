@@ -52,7 +52,7 @@ func (m *Module) instantiate(ctx context.Context) (*instance, error) {
 	in := &instance{module: m, memories: pinned.Memories{Limit: m.limits.Memory, Total: &m.memory}}
 	// wazero's defaults are a fake clock, fixed random numbers, no files, no environment and no sockets.
 	config := wazero.NewModuleConfig().WithArgs(m.name).WithStdout(&in.stdout).WithStderr(&in.stderr).
-		WithSysWalltime().WithSysNanotime().WithNanosleep(in.sleep).WithRandSource(rand.Reader)
+		WithWalltime(m.engine.walltime, 1000).WithNanotime(m.engine.nanotime, 1).WithNanosleep(in.sleep).WithRandSource(rand.Reader)
 	in.wasm, err = c.Instantiate(ctx, extism.PluginInstanceConfig{ModuleConfig: config}, &in.memories)
 	if err != nil {
 		in.memories.Release()
