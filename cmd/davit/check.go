@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/davit-run/davit/cmd/davit/internal/project"
 	"github.com/davit-run/davit/host"
 )
 
@@ -16,12 +17,15 @@ func checkCommand() *cobra.Command {
 		Long: `Read the manifest, compile the module and run davit_init, then report the plugin's size,
 controllers and watches. The folder defaults to the current one.
 
-The exit status is 1 if the plugin does not load, or if its permissions do not cover a watch.`,
+The exit status is 1 if the plugin does not load, if its permissions do not cover a watch, or if a
+generated CRD is stale.`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	format := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		reports, problem := host.Check(cmd.Context(), append(args, ".")[0])
+		path := append(args, ".")[0]
+		reports, problem := host.Check(cmd.Context(), path)
+		problem = errors.Join(problem, project.CheckCRDs(cmd.Context(), path))
 		if len(reports) == 0 {
 			return problem
 		}

@@ -39,7 +39,7 @@ func rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Write a plugin", newCommand(), devCommand(), buildCommand(), checkCommand(), pushCommand())
+	group("Write a plugin", newCommand(), devCommand(), generateCommand(), buildCommand(), checkCommand(), pushCommand())
 	group("Operate a host", runCommand(), manifestsCommand(), statusCommand(), whyCommand(), releaseCommand())
 	root.AddCommand(versionCommand())
 	return root

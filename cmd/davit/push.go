@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/davit-run/davit/cmd/davit/internal/project"
 	"github.com/davit-run/davit/host"
 )
 
@@ -21,6 +22,9 @@ Logins come from "docker login". A registry on loopback is spoken to without TLS
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				args = []string{".", args[0]}
+			}
+			if err := project.CheckCRDs(cmd.Context(), args[0]); err != nil {
+				return err
 			}
 			pinned, err := host.Push(cmd.Context(), args[0], args[1])
 			if err == nil {

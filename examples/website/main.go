@@ -8,11 +8,22 @@ import (
 	"github.com/davit-run/davit/sdk"
 )
 
+// A Website runs an image behind a Service of the same name.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",message="the name must also suit a Service"
+// +kubebuilder:printcolumn:name=Image,type=string,JSONPath=`.spec.image`
+// +kubebuilder:printcolumn:name=Replicas,type=integer,JSONPath=`.spec.replicas`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type website struct {
 	sdk.Meta `json:"metadata"`
 	Spec     struct {
-		Image    string `json:"image"`
-		Replicas int64  `json:"replicas"`
+		// +kubebuilder:validation:MinLength=1
+		Image string `json:"image"`
+		// +kubebuilder:default=1
+		// +kubebuilder:validation:Minimum=0
+		Replicas int32 `json:"replicas,omitempty"`
 	} `json:"spec"`
 	Status sdk.Status `json:"status"`
 }
@@ -44,7 +55,7 @@ func reconcile(ctx context.Context, w *website) (sdk.Result, error) {
 		return sdk.Done, err
 	}
 	up := min(d.Int("status.updatedReplicas"), d.Int("status.availableReplicas"))
-	ready := d.Int("status.observedGeneration") == d.Int("metadata.generation") && up == w.Spec.Replicas && up == d.Int("status.replicas")
+	ready := d.Int("status.observedGeneration") == d.Int("metadata.generation") && up == int64(w.Spec.Replicas) && up == d.Int("status.replicas")
 	w.Status.SetCondition("Ready", ready, "Rollout", fmt.Sprintf("%d of %d replicas are available", up, w.Spec.Replicas))
 	return sdk.Done, nil // the status is written once, and only if it changed
 }

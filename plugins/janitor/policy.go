@@ -11,8 +11,12 @@ import (
 )
 
 type resource struct {
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^([a-z0-9.-]+/)?[a-z0-9-]+$`
 	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[A-Za-z][A-Za-z0-9-]*$`
+	Kind string `json:"kind"`
 }
 
 // rule is a CleanupPolicy without its status.
@@ -22,13 +26,35 @@ type rule struct {
 		DeletionTimestamp string `json:"deletionTimestamp"`
 	} `json:"metadata"`
 	Spec struct {
-		Resources  []resource `json:"resources"`
-		Namespaces []string   `json:"namespaces"`
-		Selector   selector   `json:"selector"`
-		DryRun     bool       `json:"dryRun"`
+		// The kinds to clean up. The plugin's manifest must allow list, watch and delete on each.
+		// +kubebuilder:validation:MinItems=1
+		// +kubebuilder:validation:MaxItems=64
+		// +listType=map
+		// +listMapKey=apiVersion
+		// +listMapKey=kind
+		Resources []resource `json:"resources"`
+		// Only objects in these namespaces, so none of a cluster-scoped kind. Leave it out for all.
+		// +kubebuilder:validation:MinItems=1
+		// +kubebuilder:validation:MaxItems=64
+		// +kubebuilder:validation:items:MaxLength=63
+		// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+		// +listType=set
+		Namespaces []string `json:"namespaces,omitempty"`
+		// Only objects with these labels.
+		// +structType=atomic
+		Selector selector `json:"selector,omitzero"`
+		// Record an Event on each expired object and delete nothing. Another policy may still delete it.
+		DryRun bool `json:"dryRun,omitempty"`
 	} `json:"spec"`
 }
 
+// A CleanupPolicy has objects deleted once they are older than their janitor.davit.dev/ttl annotation.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Dry run",type=boolean,JSONPath=`.spec.dryRun`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type policy struct {
 	rule
 	Status struct {
@@ -39,6 +65,7 @@ type policy struct {
 
 type resourceState struct {
 	resource
+	// +kubebuilder:validation:Enum=Watching;Syncing;Waiting;Refused
 	State   string `json:"state"`
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`

@@ -9,14 +9,15 @@ import (
 
 // selector is a Kubernetes label selector. The empty one matches everything.
 type selector struct {
-	MatchLabels      map[string]string `json:"matchLabels"`
-	MatchExpressions []requirement     `json:"matchExpressions"`
+	MatchLabels      map[string]string `json:"matchLabels,omitempty"`
+	MatchExpressions []requirement     `json:"matchExpressions,omitempty"`
 }
 
 type requirement struct {
-	Key      string   `json:"key"`
+	Key string `json:"key"`
+	// +kubebuilder:validation:Enum=In;NotIn;Exists;DoesNotExist
 	Operator string   `json:"operator"`
-	Values   []string `json:"values"`
+	Values   []string `json:"values,omitempty"`
 }
 
 func (s selector) requirements() []requirement {

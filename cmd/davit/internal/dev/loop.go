@@ -48,14 +48,7 @@ func (l *loop) follow(ctx context.Context) {
 
 // step takes each stamp before it acts, so that a save in the meantime causes another step.
 func (l *loop) step(ctx context.Context) {
-	if stamp := l.project.CRDStamp(); stamp != l.crds {
-		l.crds = stamp
-		if err := controlplane.InstallCRDs(ctx, l.cluster, l.project.CRDPaths()...); unlessStopped(ctx, err) != nil {
-			fmt.Fprintf(l.out, "error: %v\nSave the CRD to try again.\n", err)
-		} else if err == nil {
-			fmt.Fprintln(l.out, "CRDs are up to date")
-		}
-	}
+	l.installCRDs(ctx)
 	if l.project.HasGo() && l.project.SourceStamp(l.inputs) != l.sources {
 		l.inputs = l.project.Inputs(ctx)
 		l.sources = l.project.SourceStamp(l.inputs)
@@ -69,12 +62,24 @@ func (l *loop) step(ctx context.Context) {
 	}
 }
 
+func (l *loop) installCRDs(ctx context.Context) {
+	if stamp := l.project.CRDStamp(); stamp != l.crds {
+		l.crds = stamp
+		if err := controlplane.InstallCRDs(ctx, l.cluster, l.project.CRDPaths()...); unlessStopped(ctx, err) != nil {
+			fmt.Fprintf(l.out, "error: %v\nSave the CRD to try again.\n", err)
+		} else if err == nil {
+			fmt.Fprintln(l.out, "CRDs are up to date")
+		}
+	}
+}
+
 func (l *loop) build(ctx context.Context) error {
 	p, err := project.Open(l.project.Dir) // the module's path may have changed
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(l.out, "Building", p.Name)
+	p.BeforeSwap = func() { l.installCRDs(ctx) } // or the new version's fields would be pruned
 	built, err := p.Build(ctx, l.out)
 	if err == nil {
 		fmt.Fprintln(l.out, built)

@@ -27,8 +27,8 @@ func (b Built) String() string {
 	return fmt.Sprintf("Built %s (%.1f MB) in %.1fs", b.File, float64(b.Size)/1e6, b.Took.Seconds())
 }
 
-// Build compiles the plugin and puts the module in place in one step, so that a host never sees
-// half of it and a failure leaves the old one. The compiler's messages go to output.
+// Build compiles the plugin, generates its CRDs, and puts the module in place in one step, so that a host
+// never sees half of it and a failure leaves the old one. The compiler's messages go to output.
 func (p Project) Build(ctx context.Context, output io.Writer) (Built, error) {
 	start := time.Now()
 	if err := p.checkBuildable(); err != nil {
@@ -44,8 +44,8 @@ func (p Project) Build(ctx context.Context, output io.Writer) (Built, error) {
 	partial := filepath.Join(dir, ".partial-"+rand.Text())
 	defer os.Remove(partial)
 
-	// Without the version stamp, a commit does not make a new version of the plugin.
-	cmd := p.goCommand(ctx, "build", "-buildmode=c-shared", "-buildvcs=false", "-race=false", "-ldflags=-s -w", "-o", partial, ".")
+	// Without paths and the version stamp, the same source gives the same module, in any folder and commit.
+	cmd := p.goCommand(ctx, "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-race=false", "-ldflags=-s -w", "-o", partial, ".")
 	cmd.Stdout, cmd.Stderr = output, output
 	if err := cmd.Run(); ctx.Err() != nil {
 		return Built{}, fmt.Errorf("compiling %s: %w", p.Name, context.Cause(ctx))
@@ -53,6 +53,12 @@ func (p Project) Build(ctx context.Context, output io.Writer) (Built, error) {
 		return Built{}, fmt.Errorf("compiling %s: %w; install Go from https://go.dev/dl", p.Name, err)
 	} else if err != nil {
 		return Built{}, fmt.Errorf("%s does not compile (go build: %w)", p.Name, err)
+	}
+	if _, err := p.Generate(ctx, output); err != nil {
+		return Built{}, err
+	}
+	if p.BeforeSwap != nil {
+		p.BeforeSwap()
 	}
 	module, err := os.ReadFile(partial)
 	if err != nil {

@@ -3,7 +3,6 @@ package project
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,18 +63,8 @@ func (p Project) CRDStamp() string {
 }
 
 func stampTree(stamp *strings.Builder, root string, counts func(name string) bool) {
-	if target, err := filepath.EvalSymlinks(root); err == nil {
-		root = target
-	}
-	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error { // a file may go at any time
-		if err != nil {
-			return fs.SkipDir
-		}
-		hidden := path != root && (entry.Name()[0] == '.' || entry.Name() == "node_modules")
-		if entry.IsDir() && hidden {
-			return fs.SkipDir
-		}
-		if !entry.IsDir() && !hidden && counts(entry.Name()) {
+	_ = walkVisible(root, func(path string) error { // it returns no error of its own
+		if counts(filepath.Base(path)) {
 			stampFile(stamp, path)
 		}
 		return nil

@@ -21,6 +21,8 @@ type Project struct {
 	Manifest string // the manifest's file
 	Name     string // the plugin's
 	Module   string // the file that the manifest names
+	// BeforeSwap, if set, runs in Build when the CRDs are new and the module is still the old one.
+	BeforeSwap func()
 }
 
 // Open reads the manifest in dir.

@@ -16,11 +16,10 @@ import (
 	"text/template"
 
 	"golang.org/x/mod/module"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
+	"github.com/davit-run/davit/cmd/davit/internal/crdgen"
 	"github.com/davit-run/davit/cmd/davit/internal/sdkcopy"
 )
 
@@ -93,15 +92,7 @@ func (p Plugin) complete() (Plugin, error) {
 }
 
 // Plural returns the name of the kind's resource.
-func (p Plugin) Plural() string {
-	if singular := p.Singular(); regexp.MustCompile(`[aeiou]y$`).MatchString(singular) {
-		return singular + "s"
-	} else if regexp.MustCompile(`(x|ch|sh)$`).MatchString(singular) {
-		return singular + "es"
-	}
-	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: p.Kind})
-	return plural.Resource
-}
+func (p Plugin) Plural() string { return crdgen.Plural(p.Kind) }
 
 // Singular returns the kind in lower case.
 func (p Plugin) Singular() string { return strings.ToLower(p.Kind) }

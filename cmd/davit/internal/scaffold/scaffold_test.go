@@ -80,7 +80,7 @@ func TestAwkwardNamesGiveFormattedGoAndYAMLThatKeepsThemAsText(t *testing.T) {
 			"plugin.yaml":                `"name":"` + name + `"`,
 			"./plugin.yaml":              `"resources":["` + want[1] + `"]`,
 			"sample.yaml":                `"kind":"` + want[0] + `"`,
-			"crds/" + singular + ".yaml": `"names":{"kind":"` + want[0] + `","plural":"` + want[1] + `","singular":"` + singular + `"}`,
+			"crds/" + singular + ".yaml": `"names":{"kind":"` + want[0] + `","listKind":"` + want[0] + `List","plural":"` + want[1] + `","singular":"` + singular + `"}`,
 		} {
 			if text, err := yaml.YAMLToJSON(read(file)); err != nil || !bytes.Contains(text, []byte(part)) {
 				t.Errorf("%s: %s lacks %s: %v\n%s", name, file, part, err, text)

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/davit-run/davit/cmd/davit/internal/project"
+)
+
+func generateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "generate [FOLDER]",
+		Short: "Write a Go plugin's CRDs from its structs",
+		Long: `Write a CRD into crds/ for each kind whose struct has the marker +kubebuilder:object:root=true.
+The folder defaults to the current one. davit build and davit dev do this too.
+
+A CRD that was written by hand is left alone.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			p, err := project.Open(append(args, ".")[0])
+			if err != nil {
+				return err
+			}
+			if !p.HasGo() {
+				return fmt.Errorf("the folder %q has no Go files; write the CRDs of a plugin in another language by hand", p.Dir)
+			}
+			out := cmd.OutOrStdout()
+			plan, err := p.Generate(cmd.Context(), out)
+			if err != nil {
+				return err
+			}
+			for _, file := range plan.Current {
+				fmt.Fprintln(out, file, "is up to date")
+			}
+			for _, file := range plan.ByHand {
+				fmt.Fprintln(out, file, "was written by hand, and is left alone; delete it to have it generated")
+			}
+			if len(plan.Changes)+len(plan.Current)+len(plan.ByHand) == 0 {
+				fmt.Fprintln(out, "Nothing to generate. Put // +kubebuilder:object:root=true above the struct of each kind that the plugin defines.")
+			}
+			return nil
+		},
+	}
+}

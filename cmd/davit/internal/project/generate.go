@@ -1,0 +1,78 @@
+package project
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/davit-run/davit/cmd/davit/internal/crdgen"
+)
+
+// Generate brings the CRDs that are made from the plugin's types up to date, and writes a line for each change.
+func (p Project) Generate(ctx context.Context, output io.Writer) (crdgen.Plan, error) {
+	plan, err := crdgen.Make(ctx, p.Dir, p.CRDPaths())
+	if err != nil {
+		return plan, fmt.Errorf("generating the CRDs of %s: %w", p.Name, err)
+	}
+	done, err := plan.Apply()
+	for _, line := range done {
+		fmt.Fprintln(output, line)
+	}
+	return plan, err
+}
+
+// CheckCRDs returns an error if a Go plugin at or under path has a stale CRD. It needs Go only for a plugin that uses markers.
+func CheckCRDs(ctx context.Context, path string) error {
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		path = filepath.Dir(path)
+	}
+	return walkVisible(path, func(file string) error {
+		if name := filepath.Base(file); name != "plugin.yaml" && name != "plugin.yml" && name != "plugin.json" {
+			return nil
+		}
+		p, err := Open(filepath.Dir(file))
+		if err != nil || !p.HasGo() || !p.mayGenerate() {
+			return nil // the host says what is wrong with a manifest
+		}
+		plan, err := crdgen.Make(ctx, p.Dir, p.CRDPaths())
+		if err != nil {
+			return fmt.Errorf("checking the CRDs of %s: %w", p.Name, err)
+		}
+		return plan.Stale()
+	})
+}
+
+func (p Project) mayGenerate() (found bool) {
+	_ = walkVisible(p.Dir, func(file string) error { // it returns no error of its own
+		if ext := filepath.Ext(file); ext == ".go" || ext == ".yaml" {
+			text, _ := os.ReadFile(file) // the compiler reports what cannot be read
+			found = found || bytes.Contains(text, []byte("+kubebuilder:")) || bytes.Contains(text, []byte(crdgen.Mark))
+		}
+		return nil
+	})
+	return found
+}
+
+// walkVisible visits the files under root, apart from those that are hidden.
+func walkVisible(root string, visit func(path string) error) error {
+	if info, err := os.Stat(root); err == nil && info.IsDir() {
+		root += string(filepath.Separator) // so that a link is followed
+	}
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return fs.SkipDir // a file may go at any time
+		}
+		hidden := path != root && (entry.Name()[0] == '.' || entry.Name() == "node_modules")
+		switch {
+		case entry.IsDir() && hidden:
+			return fs.SkipDir
+		case entry.IsDir() || hidden:
+			return nil
+		}
+		return visit(path)
+	})
+}
