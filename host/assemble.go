@@ -1,8 +1,6 @@
 package host
 
 import (
-	"path/filepath"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,7 +11,6 @@ import (
 	"github.com/davit-run/davit/host/internal/call/egress"
 	"github.com/davit-run/davit/host/internal/call/writer"
 	"github.com/davit-run/davit/host/internal/leader"
-	"github.com/davit-run/davit/host/internal/load/oci"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
 	"github.com/davit-run/davit/host/internal/observe/admin"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
@@ -47,9 +44,9 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 		Client: h.client, Hub: h.hub, Writer: writer.New(h.client, h.hub), Log: h.log, Metrics: series, MaxStores: c.MaxStores, ShutdownGrace: c.ShutdownGrace,
 		Proxy: egress.Proxy(c.HTTPProxy, c.HTTPNoProxy),
 	})
-	var images *oci.Cache
-	if c.CacheDir != "" {
-		images = &oci.Cache{Dir: filepath.Join(c.CacheDir, "images"), MaxBytes: int64(c.ImageCacheMiB) << 20, Log: h.log}
+	images, err := c.images(h.log)
+	if err != nil {
+		return err
 	}
 	selector, _ := labels.Parse(c.PluginSelector) // it has been validated
 	h.supervisor = supervisor.New(supervisor.Options{

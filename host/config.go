@@ -35,6 +35,8 @@ type Config struct {
 
 	// AdminAddr is where Run serves Handler. If empty, it is not served.
 	AdminAddr string `json:"adminAddr"`
+	// MetricsAddr is where Run serves only the metrics and the probes. If empty, they are at AdminAddr alone.
+	MetricsAddr string `json:"metricsAddr"`
 	// Pprof adds /debug/pprof/ to Handler.
 	Pprof bool `json:"pprof"`
 
@@ -43,6 +45,16 @@ type Config struct {
 	CacheDir string `json:"cacheDir"`
 	// ImageCacheMiB limits the pulled images in CacheDir.
 	ImageCacheMiB int `json:"imageCacheMiB"`
+
+	// TrustedKeys is a file of PEM public keys. If set, an image runs only if one of them has signed it, or
+	// as a rule of ImagePolicy says.
+	TrustedKeys string `json:"trustedKeys"`
+	// ImagePolicy, if set, says which images may run. It has no flag.
+	ImagePolicy *ImagePolicy `json:"imagePolicy"`
+	// RegistryMirrors is pairs of REGISTRY[/PATH]=MIRROR[/PATH], with commas between them.
+	RegistryMirrors string `json:"registryMirrors"`
+	// RegistryCA is a file of PEM certificates to trust for registries, beside the system's.
+	RegistryCA string `json:"registryCA"`
 
 	// LeaderElect makes the host reconcile only while it holds the Lease.
 	LeaderElect bool `json:"leaderElect"`
@@ -109,8 +121,12 @@ func (c *Config) AddFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.PluginSelector, "plugin-selector", c.PluginSelector, "run only the plugins whose labels match, such as shard=a")
 	f.StringVar(&c.AdminAddr, "admin-addr", c.AdminAddr, "address of /healthz, /readyz, /metrics and /status; empty turns them off")
 	f.BoolVar(&c.Pprof, "pprof", c.Pprof, "also serve /debug/pprof/ there")
+	f.StringVar(&c.MetricsAddr, "metrics-addr", c.MetricsAddr, "a second address, with only /healthz, /readyz and /metrics")
 	f.StringVar(&c.CacheDir, "cache-dir", c.CacheDir, "folder for compiled code and pulled images")
 	f.IntVar(&c.ImageCacheMiB, "image-cache-mib", c.ImageCacheMiB, "most MiB of pulled images to keep")
+	f.StringVar(&c.TrustedKeys, "trusted-keys", c.TrustedKeys, "file of public keys, of which one must have signed each image")
+	f.StringVar(&c.RegistryMirrors, "registry-mirrors", c.RegistryMirrors, "where to pull from instead, as in example.com=mirror.example.net/example,...")
+	f.StringVar(&c.RegistryCA, "registry-ca", c.RegistryCA, "file of CA certificates to trust for registries, beside the system's")
 	f.BoolVar(&c.LeaderElect, "leader-elect", c.LeaderElect, "reconcile only while holding the Lease")
 	f.DurationVar(&c.LeaseDuration, "lease-duration", c.LeaseDuration, "how long a standby waits for a silent leader")
 	f.StringVar(&c.LeaseName, "lease-name", c.LeaseName, "name of the Lease")
@@ -152,10 +168,13 @@ func (c Config) validate() *settingError {
 	const name = "must be a name of lower-case letters, digits and '-'"
 	_, selectorErr := labels.Parse(c.PluginSelector)
 	_, _, addrErr := net.SplitHostPort(c.AdminAddr)
+	_, _, metricsErr := net.SplitHostPort(c.MetricsAddr)
 	return cmp.Or(
 		need(selectorErr == nil, "pluginSelector", fmt.Sprintf("must be a label selector such as shard=a: %v", selectorErr)),
 		need(c.AdminAddr == "" || addrErr == nil, "adminAddr", "must be HOST:PORT or :PORT, such as :8080, or empty to turn it off"),
+		need(c.MetricsAddr == "" || metricsErr == nil, "metricsAddr", "must be HOST:PORT or :PORT, such as :8081, or empty to turn it off"),
 		need(c.ImageCacheMiB >= 0, "imageCacheMiB", "must be 0 or more"),
+		c.validateImages(),
 		need(c.LeaseDuration >= leader.MinDuration, "leaseDuration", "must be at least "+leader.MinDuration.String()),
 		need(len(validation.IsDNS1123Subdomain(c.LeaseName)) == 0, "leaseName", name),
 		need(c.LeaseNamespace == "" || len(validation.IsDNS1123Label(c.LeaseNamespace)) == 0, "leaseNamespace", name),

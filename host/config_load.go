@@ -41,7 +41,7 @@ type configLoader struct {
 	origins map[string]func(problem string) error
 }
 
-var wordStart = regexp.MustCompile(`MiB|[A-Z]`)
+var wordStart = regexp.MustCompile(`MiB|CA|[A-Z]`)
 
 // flagName turns a key such as pluginDir into plugin-dir.
 func flagName(key string) string { return strings.ToLower(wordStart.ReplaceAllString(key, "-$0")) }
@@ -69,7 +69,11 @@ func (l *configLoader) addFile(file string) error {
 			if value.Type == gjson.Null {
 				continue
 			}
-			if err := l.set(flagName(key), value.String(), func(problem string) error { return doc.Errorf(key, "%s", problem) }); err != nil {
+			if key == "imagePolicy" {
+				if err := l.setImagePolicy(doc, value.Raw); err != nil {
+					return err
+				}
+			} else if err := l.set(flagName(key), value.String(), func(problem string) error { return doc.Errorf(key, "%s", problem) }); err != nil {
 				return err
 			}
 		}

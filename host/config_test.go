@@ -61,6 +61,17 @@ func TestABadSettingIsBlamedOnWhereItWasSet(t *testing.T) {
 		{variable: "DAVIT_LEADER_ELECT=maybe", want: "DAVIT_LEADER_ELECT: must be true or false"},
 		{file: "maxStores: 5", variable: "DAVIT_MAX_STORES=0", want: "DAVIT_MAX_STORES: must be at least 1"},
 		{flag: "plugin-selector=a b", want: "--plugin-selector: must be a label selector"},
+		{flag: "metrics-addr=8081", want: "--metrics-addr: must be HOST:PORT"},
+		{file: "registryCA: ca.pem\nregistryMirrors: example.com", want: "davit.yaml:2: registryMirrors: must be pairs"},
+		{flag: "registry-mirrors=example.com=http://example.net", want: "--registry-mirrors: each side of pair 1 must be a registry"},
+		{file: "imagePolicy: {}", want: "imagePolicy.rules: is empty"},
+		{file: "imagePolicy:\n  rules:\n  - {prefix: example.com, key: a}", want: `davit.yaml:3: imagePolicy.rules[0].key: unknown key; did you mean "keys"?`},
+		{file: "imagePolicy:\n  rules:\n  - {prefix: example.com/*, keys: [a]}", want: "davit.yaml:3: imagePolicy.rules[0].prefix: must be a registry"},
+		{file: "imagePolicy: {rules: [{prefix: example.com}]}", want: "rules[0]: trusts nobody"},
+		{file: "imagePolicy: {rules: [{prefix: example.com, keys: [a], allowUnsigned: true}]}", want: "allowUnsigned: contradicts"},
+		{file: "imagePolicy: {rules: [{prefix: example.com, keys: [a]}, {prefix: example.com/, keys: [b]}]}", want: "rules[1].prefix: is also that of an earlier"},
+		{file: "imagePolicy: {rules: [{prefix: example.com, identities: [{issuer: a, subject: b}]}]}", want: "needs trustedRoot"},
+		{file: "imagePolicy: {trustedRoot: r, rules: [{prefix: example.com, identities: [{issuer: a}]}]}", want: "either subject or subjectPattern"},
 		{flag: "admin-addr=8080", want: "--admin-addr: must be HOST:PORT"},
 	} {
 		t.Run(test.want, func(t *testing.T) {

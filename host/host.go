@@ -23,6 +23,7 @@ import (
 	"github.com/davit-run/davit/host/internal/cache/feed"
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
+	"github.com/davit-run/davit/host/internal/observe/admin"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
@@ -88,11 +89,16 @@ func (h *Host) Run(ctx context.Context) error {
 		return errors.New("this host has already run; make another with New")
 	}
 	defer h.close()
-	stopAdmin, err := h.serveAdmin(ctx)
+	stopAdmin, err := h.serve(ctx, "admin", h.config.AdminAddr, "health, metrics and status", h.handler)
 	if err != nil {
 		return err
 	}
 	defer stopAdmin()
+	stopMetrics, err := h.serve(ctx, "metrics", h.config.MetricsAddr, "health and metrics", admin.MetricsOnly(h.handler))
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
 
 	h.engine.KeepWarm(h.config.LeaderElect)
 	var parts sync.WaitGroup
@@ -120,23 +126,24 @@ func (h *Host) lead(ctx context.Context, term *leader.Term) (settled bool) {
 	return h.runner.Lead(term)
 }
 
-func (h *Host) serveAdmin(ctx context.Context) (stop func(), err error) {
-	if h.config.AdminAddr == "" {
+// serve serves routes at the address of the flag --NAME-addr, unless that is empty.
+func (h *Host) serve(ctx context.Context, name, address, routes string, handler http.Handler) (stop func(), err error) {
+	if address == "" {
 		return func() {}, nil
 	}
-	listener, err := new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", h.config.AdminAddr)
+	listener, err := new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("opening the admin address: %w; choose another with --admin-addr", err)
+		return nil, fmt.Errorf("opening the %s address: %w; choose another with --%[1]s-addr", name, err)
 	}
 	server := &http.Server{
-		Handler: h.handler, ErrorLog: slog.NewLogLogger(h.log.Handler(), slog.LevelWarn),
+		Handler: handler, ErrorLog: slog.NewLogLogger(h.log.Handler(), slog.LevelWarn),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 	}
-	h.log.Info("serving health, metrics and status", "address", listener.Addr().String())
+	h.log.Info("serving "+routes, "address", listener.Addr().String())
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			h.log.Error("the admin address is no longer served", "error", err)
+			h.log.Error("the "+name+" address is no longer served", "error", err)
 		}
 	})
 	return func() {

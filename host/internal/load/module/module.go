@@ -1,5 +1,5 @@
-// Package module finds a plugin's Wasm module, verifies it against its digest and compiles it. The host
-// and the davit commands all get modules here.
+// Package module finds a plugin's Wasm module, verifies it against its digest and signature, and compiles it.
+// The host and the davit commands all get modules here.
 package module
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/load/trust"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
@@ -26,13 +27,30 @@ type Module struct {
 	Image  *oci.Image // nil for a file
 }
 
-// Resolve finds a plugin's module without loading it into memory. cache may be nil.
-func Resolve(ctx context.Context, p manifest.Plugin, credentials oci.Credentials, cache *oci.Cache) (Module, error) {
+// Images says how images are pulled, and which may run.
+type Images struct {
+	oci.Client
+	Trust *trust.Trust // nil allows any image
+}
+
+// Resolve finds a plugin's module without loading it into memory. An image is resolved only if it is
+// trusted. images may be nil.
+func Resolve(ctx context.Context, p manifest.Plugin, credentials oci.Credentials, images *Images) (Module, error) {
 	name := p.Spec.Module.Image
 	if name == "" {
 		return ResolveFile(p.ModulePath())
 	}
-	image, err := oci.Resolve(ctx, name, credentials, cache)
+	if images == nil {
+		images = &Images{}
+	}
+	signers, err := images.Trust.SignersOf(name) // first, so that a refused registry is never contacted
+	if err != nil {
+		return Module{}, err
+	}
+	image, err := images.Resolve(ctx, name, credentials)
+	if err == nil && signers != nil {
+		err = image.Verify(ctx, signers.Check)
+	}
 	if err != nil {
 		return Module{}, err
 	}

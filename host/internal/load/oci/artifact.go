@@ -1,33 +1,42 @@
 // Package oci publishes and fetches plugins as OCI artifacts, in the layout of the CNCF Wasm working
-// group: a Wasm config and one Wasm layer, followed here by layers for the manifest and the CRDs.
+// group: one Wasm layer, and a Wasm config that here also holds the manifest and the CRDs.
 package oci
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry"
-	"oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/errcode"
 )
 
 const (
-	mediaTypeConfig   = "application/vnd.wasm.config.v0+json"
-	mediaTypeModule   = "application/wasm"
+	mediaTypeConfig = "application/vnd.wasm.config.v0+json"
+	mediaTypeModule = "application/wasm"
+	// Images of the first release have the manifest and the CRDs in layers of these types.
 	mediaTypeManifest = "application/vnd.davit.plugin.v1+yaml"
 	mediaTypeCRDs     = "application/vnd.davit.crds.v1+yaml"
 )
 
-// Credentials returns the login for a registry. Nil means none.
-type Credentials = auth.CredentialFunc
+// config is an image's config. The layout allows no second layer, so the plugin's YAML travels here,
+// where the image's digest and signature cover it.
+type config struct {
+	Created      time.Time       `json:"created"`
+	Architecture string          `json:"architecture"`
+	OS           string          `json:"os"`
+	LayerDigests []digest.Digest `json:"layerDigests"`
+	Manifest     string          `json:"dev.davit.plugin,omitempty"`
+	CRDs         string          `json:"dev.davit.crds,omitempty"`
+}
 
 // ParseReference parses REGISTRY/REPOSITORY with a tag, a digest or both, and an optional oci://.
 // Its error does not quote the text, which might hold a password.
@@ -40,32 +49,22 @@ func ParseReference(text string) (registry.Reference, error) {
 	return ref, nil
 }
 
-var transport = func() http.RoundTripper {
-	t := http.DefaultTransport.(*http.Transport).Clone()
-	t.DialContext = (&net.Dialer{Timeout: 10 * time.Second}).DialContext
-	t.ResponseHeaderTimeout = time.Minute
-	t.DisableKeepAlives = true // pulls are rare
-	return t
-}()
-
-// open returns the repository of an image. Registries on loopback are spoken to without TLS.
-func open(image string, credentials Credentials) (*remote.Repository, error) {
-	ref, err := ParseReference(image)
-	if err != nil {
-		return nil, fmt.Errorf("an image %w", err)
-	}
-	host := (&url.URL{Host: ref.Registry}).Hostname()
-	return &remote.Repository{
-		Reference: ref,
-		PlainHTTP: host == "localhost" || net.ParseIP(host).IsLoopback(),
-		Client: &auth.Client{
-			Client:     &http.Client{Transport: transport},
-			Header:     http.Header{"User-Agent": {"davit"}},
-			Cache:      auth.NewCache(),
-			Credential: credentials,
-		},
-	}, nil
+// Within reports whether a repository, such as example.com/team/app, is prefix or lies below it.
+func Within(repository, prefix string) bool {
+	return strings.HasPrefix(strings.ToLower(repository)+"/", strings.ToLower(strings.TrimSuffix(prefix, "/"))+"/")
 }
+
+// CheckPrefix checks a registry with an optional path.
+func CheckPrefix(prefix string) error {
+	ref, err := ParseReference(strings.TrimSuffix(prefix, "/") + "/any:any")
+	if err != nil || ref.Reference != "any" || strings.Contains(prefix, "://") {
+		return errors.New("must be a registry with an optional path, as in registry.example.com/plugins, and no scheme, tag or wildcard")
+	}
+	return nil
+}
+
+// RepositoryOf returns an image's name without its tag and digest.
+func RepositoryOf(ref registry.Reference) string { return ref.Registry + "/" + ref.Repository }
 
 func refused(err error) bool {
 	response, ok := errors.AsType[*errcode.ErrorResponse](err)
@@ -85,7 +84,10 @@ func down(err error) bool {
 // explain adds what to change to an error from a registry.
 func explain(doing, image string, err error) error {
 	fix := ""
+	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](err)
 	switch {
+	case unknownCA:
+		fix = "; give a host the registry's CA with --registry-ca, and the davit command with SSL_CERT_FILE"
 	case refused(err):
 		fix = "; give a host credentials in spec.module.pullSecrets, and the davit command with docker login"
 	case errors.Is(err, errdef.ErrNotFound):

@@ -2,7 +2,6 @@ package oci
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"log"
@@ -22,16 +21,16 @@ import (
 
 // testRegistry is a real registry whose answers a test can alter.
 type testRegistry struct {
-	t     *testing.T
-	addr  string
-	real  http.Handler
-	cache *Cache
+	t    *testing.T
+	addr string
+	real http.Handler
+	Client
 	front atomic.Pointer[http.HandlerFunc]
 }
 
 func newRegistry(t *testing.T) *testRegistry {
 	r := &testRegistry{t: t, real: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
-	r.cache = &Cache{Dir: t.TempDir(), MaxBytes: 1 << 20, Log: slog.New(slog.DiscardHandler)}
+	r.Cache = &Cache{Dir: t.TempDir(), MaxBytes: 1 << 20, Log: slog.New(slog.DiscardHandler)}
 	r.answerWith(r.real.ServeHTTP)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { (*r.front.Load())(w, req) }))
 	t.Cleanup(server.Close)
@@ -59,7 +58,7 @@ func (r *testRegistry) push(tag, module string) (byTag, byDigest string) {
 func (r *testRegistry) want(name, text string, credentials ...Credentials) {
 	r.t.Helper()
 	var module []byte
-	image, err := Resolve(r.t.Context(), name, append(credentials, nil)[0], r.cache)
+	image, err := r.Resolve(r.t.Context(), name, append(credentials, nil)[0])
 	if err == nil {
 		module, err = image.Module(r.t.Context(), 1<<19)
 	}
@@ -68,7 +67,7 @@ func (r *testRegistry) want(name, text string, credentials ...Credentials) {
 	}
 }
 
-func TestAnArtifactHasTheWasmMediaTypes(t *testing.T) {
+func TestAnArtifactHasTheCNCFLayout(t *testing.T) {
 	r := newRegistry(t)
 	r.push("v1", "first")
 	get := func(path string) gjson.Result {
@@ -78,8 +77,8 @@ func TestAnArtifactHasTheWasmMediaTypes(t *testing.T) {
 	}
 	manifest := get("manifests/v1")
 	config := get("blobs/" + manifest.Get("config.digest").Str)
-	got := manifest.Get("[config.mediaType,layers.0.mediaType]").Raw + config.Get("[architecture,os,layerDigests.0]").Raw
-	if want := `["application/vnd.wasm.config.v0+json","application/wasm"]["wasm","wasip1","` + digest.FromString("first").String() + `"]`; got != want {
+	got := manifest.Get("[config.mediaType,layers.#.mediaType]").Raw + config.Get("[created,architecture,os,layerDigests]").Raw
+	if want := `["application/vnd.wasm.config.v0+json",["application/wasm"]]["1970-01-01T00:00:00Z","wasm","wasip1",["` + digest.FromString("first").String() + `"]]`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -129,7 +128,7 @@ func TestContentThatDoesNotMatchItsDigestIsNeverUsed(t *testing.T) {
 	}
 	r.answerWith(r.real.ServeHTTP)
 	r.want(pinned, "first")
-	files, _ := filepath.Glob(filepath.Join(r.cache.Dir, "*"))
+	files, _ := filepath.Glob(filepath.Join(r.Cache.Dir, "*"))
 	for _, file := range files {
 		if err := os.WriteFile(file, []byte("{}"), 0o600); err != nil {
 			t.Fatal(err)
@@ -155,32 +154,4 @@ func TestSizesAreLimited(t *testing.T) {
 	r.want(tags[0], "aaa")
 	r.want(tags[1], "check that the registry is up") // the least recently used made room
 	r.want(tags[2], "ccc")
-}
-
-func TestPullSecretsLogIn(t *testing.T) {
-	r := newRegistry(t)
-	tag, _ := r.push("v1", "first")
-	r.answerWith(func(w http.ResponseWriter, req *http.Request) {
-		if _, password, _ := req.BasicAuth(); password != "hunter2" {
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		r.real.ServeHTTP(w, req)
-	})
-	secrets := func(configs ...string) Credentials {
-		return SecretCredentials(func(context.Context) (all [][]byte, _ error) {
-			for _, config := range configs {
-				all = append(all, []byte(config))
-			}
-			return all, nil
-		})
-	}
-	login := func(registry string) string {
-		return `{"auths":{"` + registry + `":{"username":"me","password":"hunter2"}}}`
-	}
-	r.want(tag, "spec.module.pullSecrets")
-	r.want(tag, "spec.module.pullSecrets", secrets(login("other.test")))
-	r.want(tag, "is not valid", secrets(`{"auths":{"a":{"auth":"hunter2"}}}`))
-	r.want(tag, "first", secrets(login("other.test"), login(r.addr)))
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
@@ -21,13 +23,22 @@ type Artifact struct {
 	CRDs     []byte // YAML documents, or nil
 }
 
-// Push publishes an artifact and returns the image's digest, which depends on the content alone.
+// Push publishes an artifact and returns the image's digest. That depends on the content alone, so the
+// image's time of creation is always the Unix epoch.
 func Push(ctx context.Context, image string, a Artifact, credentials Credentials) (string, error) {
-	repo, err := open(image, credentials)
+	ref, err := ParseReference(image)
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("an image %w", err)
 	}
-	pushed, err := push(ctx, repo, a)
+	if size := max(len(a.Manifest), len(a.CRDs)); size > maxTextSize {
+		return "", fmt.Errorf("pushing %s: its manifest or its CRDs have %d bytes, and the limit is %d MiB", image, size, maxTextSize>>20)
+	}
+	repo := open(ref, credentials, newTransport(nil), pushRetries)
+	var pushed ocispec.Descriptor
+	err = repo.try(func() (err error) {
+		pushed, err = push(ctx, repo.Repository, a)
+		return err
+	})
 	if err != nil {
 		return "", explain("pushing", image, err)
 	}
@@ -35,31 +46,16 @@ func Push(ctx context.Context, image string, a Artifact, credentials Credentials
 }
 
 func push(ctx context.Context, repo *remote.Repository, a Artifact) (none ocispec.Descriptor, err error) {
-	manifest := ocispec.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest}
-	config := struct {
-		Architecture string          `json:"architecture"`
-		OS           string          `json:"os"`
-		LayerDigests []digest.Digest `json:"layerDigests"`
-	}{Architecture: "wasm", OS: "wasip1"}
-	for _, layer := range []struct {
-		mediaType, title string
-		data             []byte
-	}{
-		{mediaTypeModule, a.Name + ".wasm", a.Module},
-		{mediaTypeManifest, "plugin.yaml", a.Manifest},
-		{mediaTypeCRDs, "crds.yaml", a.CRDs},
-	} {
-		if len(layer.data) == 0 {
-			continue
-		}
-		blob, err := pushBlob(ctx, repo, layer.mediaType, layer.data)
-		if err != nil {
-			return none, err
-		}
-		blob.Annotations = map[string]string{ocispec.AnnotationTitle: layer.title}
-		manifest.Layers, config.LayerDigests = append(manifest.Layers, blob), append(config.LayerDigests, blob.Digest)
+	layer, err := pushBlob(ctx, repo, mediaTypeModule, a.Module)
+	if err != nil {
+		return none, err
 	}
-	data, _ := json.Marshal(config) // it has only strings
+	layer.Annotations = map[string]string{ocispec.AnnotationTitle: a.Name + ".wasm"}
+	manifest := ocispec.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest, Layers: []ocispec.Descriptor{layer}}
+	data, _ := json.Marshal(config{ // none of these can fail
+		Created: time.Unix(0, 0).UTC(), Architecture: "wasm", OS: "wasip1", LayerDigests: []digest.Digest{layer.Digest},
+		Manifest: string(a.Manifest), CRDs: string(a.CRDs),
+	})
 	manifest.Config, err = pushBlob(ctx, repo, mediaTypeConfig, data)
 	if err != nil {
 		return none, err

@@ -120,7 +120,11 @@ func DockerConfigs(ctx context.Context, client *kube.Client, refs []manifest.Ref
 		if err != nil {
 			return nil, fmt.Errorf("reading the pull secret %s/%s: %w", ref.Namespace, ref.Name, err)
 		}
-		config, ok := secretData(secret)[".dockerconfigjson"]
+		data := secretData(secret)
+		config, ok := data[".dockerconfigjson"]
+		if auths, older := data[".dockercfg"]; older && !ok {
+			config, ok = fmt.Appendf(nil, `{"auths":%s}`, auths), true
+		}
 		if !ok {
 			return nil, fmt.Errorf("the pull secret %s/%s has no key .dockerconfigjson; make it with kubectl create secret docker-registry", ref.Namespace, ref.Name)
 		}

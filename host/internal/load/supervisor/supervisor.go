@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/davit-run/davit/host/internal/api/kube"
-	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/load/module"
 	"github.com/davit-run/davit/host/internal/load/source"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
@@ -27,7 +27,7 @@ type Options struct {
 	Log    *slog.Logger
 	Engine *engine.Engine
 	Runner *runner.Runner
-	Images *oci.Cache
+	Images *module.Images
 	// Connected is closed once the API server has answered. Until then modules are only compiled.
 	Connected <-chan struct{}
 

@@ -52,6 +52,15 @@ func Handler[S any](opts Options[S]) http.Handler {
 	return mux
 }
 
+// MetricsOnly narrows a Handler to its metrics and probes, which name no object.
+func MetricsOnly(all http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	for _, path := range []string{"/healthz", "/readyz", "/metrics"} {
+		mux.Handle(path, all)
+	}
+	return mux
+}
+
 func writeJSON[T any](w http.ResponseWriter, document T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

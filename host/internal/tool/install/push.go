@@ -13,8 +13,7 @@ import (
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
-// Push publishes the one plugin at path, if its module compiles. Its files are named so that pulling
-// them with any OCI client gives a plugin folder.
+// Push publishes the one plugin at path, if its module compiles.
 func Push(ctx context.Context, path, image, cacheDir string) (pinned string, err error) {
 	ref, err := oci.ParseReference(image)
 	if err != nil {
