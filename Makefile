@@ -1,5 +1,8 @@
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+# The architectures of the container image, and the name under which to push it, if any.
+ARCHS     ?= amd64 arm64
+IMAGE     ?=
 PACKAGES  ?= ./...
 # How a release is compiled.
 DIST_ENV  ?= CGO_ENABLED=0 GOFLAGS="-trimpath $$(go env GOFLAGS)"
@@ -21,7 +24,7 @@ APIDIFF         := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 MANIFESTS := $(wildcard plugins/*/plugin.yaml examples/*/plugin.yaml)
 PLUGINS   := $(foreach dir,$(patsubst %/plugin.yaml,%,$(MANIFESTS)),$(if $(wildcard $(dir)/*.go),$(dir)))
 
-.PHONY: build davit plugins $(PLUGINS) test test-examples compat tutorial lint vet demo bench dist clean help
+.PHONY: build davit plugins $(PLUGINS) test test-examples compat tutorial lint vet demo bench dist image clean help
 
 build: davit plugins ## Build bin/davit, and bin/plugins/NAME for each Go plugin and example
 
@@ -107,6 +110,14 @@ dist: plugins ## Write an archive for each of PLATFORMS, and their checksums, to
 		rm -r dist/$$name; \
 	done
 	@cd dist && { sha256sum *.tar.gz 2>/dev/null || shasum -a 256 *.tar.gz; } > SHA256SUMS
+
+image: ## Write the host's container image to bin/image, and push it if IMAGE is set; needs no Docker
+	@set -e; for arch in $(ARCHS); do \
+		echo "Building bin/linux-$$arch/davit"; \
+		$(DIST_ENV) GOOS=linux GOARCH=$$arch go build -ldflags '-s -w $(LDFLAGS)' -o bin/linux-$$arch/davit ./cmd/davit; \
+	done
+	@rm -rf bin/image
+	go run ./cmd/davit/internal/image -version '$(VERSION)' -push '$(IMAGE)' bin/image $(foreach arch,$(ARCHS),$(arch)=bin/linux-$(arch)/davit)
 
 clean: ## Remove bin and dist
 	rm -rf bin dist

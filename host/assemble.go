@@ -14,6 +14,7 @@ import (
 	"github.com/davit-run/davit/host/internal/load/supervisor"
 	"github.com/davit-run/davit/host/internal/observe/admin"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
+	"github.com/davit-run/davit/host/internal/observe/tracing"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
@@ -40,7 +41,9 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 		return err
 	}
 	h.hub = feed.NewHub(feed.Options{Client: h.client, Log: h.log, Timeout: c.WatchTimeout, Streaming: c.StreamingLists, Listed: series.Listed})
+	h.tracer = tracing.New(h.log)
 	h.runner = runner.New(runner.Options{
+		Tracer: h.tracer,
 		Client: h.client, Hub: h.hub, Writer: writer.New(h.client, h.hub), Log: h.log, Metrics: series, MaxStores: c.MaxStores, ShutdownGrace: c.ShutdownGrace,
 		Proxy: egress.Proxy(c.HTTPProxy, c.HTTPNoProxy),
 	})

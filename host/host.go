@@ -24,6 +24,7 @@ import (
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
 	"github.com/davit-run/davit/host/internal/observe/admin"
+	"github.com/davit-run/davit/host/internal/observe/tracing"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
@@ -41,6 +42,7 @@ type Host struct {
 	elector    *leader.Elector
 	supervisor *supervisor.Supervisor
 	handler    http.Handler
+	tracer     *tracing.Tracer
 
 	ran       atomic.Bool
 	readiness readiness
@@ -157,6 +159,7 @@ func (h *Host) close() {
 		h.runner.Close()
 		h.hub.Close()
 	}
+	h.tracer.Close()
 	if h.client != nil {
 		h.client.Close()
 	}

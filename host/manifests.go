@@ -20,6 +20,16 @@ type ManifestOptions struct {
 	PluginSelector string
 	// PullSecrets are NAMESPACE/NAME of the Secrets with which the host pulls the Plugin.
 	PullSecrets []string
+	// Overrides are files that are merged, in order, into the Plugin's spec.
+	Overrides []string
+	// ServiceAccount is [NAMESPACE/]NAME of an account to make for the Plugin, which then gets its rights.
+	ServiceAccount string
+	// TrustedKeys is a file of public keys, of which one must have signed the Plugin's image.
+	TrustedKeys string
+	// SkipCRDs leaves the CRDs out.
+	SkipCRDs bool
+	// OnlyCRDs leaves all else out.
+	OnlyCRDs bool
 }
 
 // Manifests returns YAML that installs a host, or one plugin with the RBAC that the host needs for it.

@@ -17,9 +17,11 @@ func manifestsCommand() *cobra.Command {
 
 With a plugin's folder or image, print its CRDs, the RBAC that the host needs for it, and its Plugin
 resource. Read the RBAC before you apply it. A Plugin resource needs an image, so for a folder it is
-printed only with --image.`,
-		Example: `  davit manifests --image registry.example.com/davit:v1 | kubectl apply -f -
-  davit manifests registry.example.com/plugins/janitor:v1 | kubectl apply -f -`,
+printed only with --image.
+
+Apply the output with --server-side: a large CRD does not fit in the annotation of a plain apply.`,
+		Example: `  davit manifests --image registry.example.com/davit:v1 | kubectl apply --server-side -f -
+  davit manifests registry.example.com/plugins/janitor:v1 --service-account janitor | kubectl apply --server-side -f -`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
@@ -42,5 +44,10 @@ printed only with --image.`,
 	f.StringVar(&opts.Image, "image", "", "the host's container image or, with a folder, the image that the plugin was pushed to")
 	f.StringVar(&opts.PluginSelector, "plugin-selector", "", "give the host only the Plugins whose labels match")
 	f.StringSliceVar(&opts.PullSecrets, "pull-secret", nil, "[NAMESPACE/]NAME of a Secret with which the host pulls the plugin")
+	f.StringArrayVar(&opts.Overrides, "overrides", nil, "YAML file to merge into the plugin's spec, such as its config, namespaces and http.allow; may be repeated")
+	f.StringVar(&opts.ServiceAccount, "service-account", "", "[NAMESPACE/]NAME of an account to make for the plugin, which gets its rights in place of the host's")
+	f.StringVar(&opts.TrustedKeys, "trusted-keys", "", "file of public keys, of which one must have signed the plugin's image")
+	f.BoolVar(&opts.SkipCRDs, "skip-crds", false, "leave the CRDs out, as for a rollback")
+	f.BoolVar(&opts.OnlyCRDs, "only-crds", false, "print nothing but the CRDs")
 	return cmd
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"go.opentelemetry.io/otel"
 	"k8s.io/klog/v2"
 
 	"github.com/davit-run/davit/host"
@@ -62,6 +63,7 @@ Each flag is also a variable (--plugin-dir is DAVIT_PLUGIN_DIR) and a key in the
 func configureProcess(log *slog.Logger) {
 	slog.SetDefault(log)
 	klog.SetSlogLogger(log)
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("tracing failed", "error", err) }))
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}

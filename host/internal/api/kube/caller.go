@@ -22,6 +22,8 @@ type Caller struct {
 	Later func(wait time.Duration)
 	// Warn takes each of the API server's warnings.
 	Warn func(text string)
+	// Trace adds the context of a trace to the headers of each request.
+	Trace func(context.Context, http.Header)
 }
 
 type callerKey struct{}

@@ -166,6 +166,9 @@ func (c *Client) attempt(ctx context.Context, r *Request, path string) (*http.Re
 	if r.As != "" {
 		req.Header.Set("Impersonate-User", "system:serviceaccount:"+string(r.As))
 	}
+	if trace := callerOf(ctx).Trace; trace != nil {
+		trace(ctx, req.Header)
+	}
 	body := &fencedBody{fence: r.Fence}
 	if r.writes() {
 		body.text = r.wireBody()

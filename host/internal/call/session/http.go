@@ -35,9 +35,12 @@ func (s *Session) http(ctx context.Context, request *abi.HTTP) ([]byte, error) {
 	s.fetches++
 	f := &fetch{number: s.fetches, request: request, done: make(chan struct{})}
 	ctx, f.cancel = context.WithTimeout(ctx, cmp.Or(s.within(request.TimeoutMillis), s.Timeout))
+	ctx, span := s.startCall(ctx, &abi.Call{HTTP: request})
+	s.passTrace(ctx, request)
 	go func() {
 		defer close(f.done)
 		f.response, f.err = s.HTTP.Do(ctx, request, s.mayCall)
+		span.end(f.response, f.err)
 	}()
 	if len(s.pending) >= maxPending {
 		return s.collect(f, 0)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"k8s.io/utils/lru"
 
 	"github.com/davit-run/davit/abi"
@@ -21,6 +22,7 @@ import (
 	"github.com/davit-run/davit/host/internal/call/writer"
 	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
+	"github.com/davit-run/davit/host/internal/observe/tracing"
 )
 
 // MaxText is the most bytes of a plugin's text that go into a status or a label.
@@ -43,6 +45,7 @@ type Version struct {
 	Metrics  *telemetry.Metrics
 	Series   *telemetry.Series
 	Redactor *telemetry.Redactor
+	Tracer   *tracing.Tracer // nil if the host does not trace
 	// Fields caches parsed lists of paths.
 	Fields *lru.Cache
 }
@@ -84,6 +87,7 @@ type Session struct {
 	// plugin's reconciles, whose writes may be waiting for this very session.
 	Caller kube.Caller
 	attrs  func() []slog.Attr
+	span   trace.Span // nil until StartSpan
 
 	// Writes lists the first writes, Pause is how long the key should rest after them, and Unknown is when one
 	// last ended without a known outcome. They are for the owner to read once the guest has returned.
@@ -100,6 +104,8 @@ type Session struct {
 	// pending holds the http requests whose replies the guest has not had, by their numbers.
 	pending map[int64]*fetch
 	fetches int64
+	// calls counts the calls that could have had a span.
+	calls int
 	// replaced says that the reconcile deleted its own object, and so is free to make another.
 	replaced bool
 }
@@ -112,13 +118,16 @@ func (v *Version) Open(reader feed.Reader, attrs func() []slog.Attr) *Session {
 	s.Caller.Warn = func(text string) {
 		text = s.Redactor.Clean(text, MaxText)
 		s.Warnings = status.AddWarning(s.Warnings, text)
-		s.Log.ServerWarning(text, attrs()...)
+		s.Log.ServerWarning(text, s.LogAttrs()...)
 	}
 	return s
 }
 
 // Context marks the requests of a context as made for the session.
 func (s *Session) Context(ctx context.Context) context.Context {
+	if s.span != nil {
+		ctx = trace.ContextWithSpan(ctx, s.span)
+	}
 	return kube.WithCaller(ctx, &s.Caller)
 }
 
@@ -129,7 +138,7 @@ func (s *Session) Call(ctx context.Context, text []byte) []byte {
 	c, err := message.DecodeCall(text)
 	var reply []byte
 	if err == nil {
-		reply, err = s.dispatch(s.Context(ctx), c)
+		reply, err = s.dispatchTraced(s.Context(ctx), c)
 	}
 	if err != nil || reply == nil {
 		return message.Reply(abi.Reply{}, err)
@@ -150,7 +159,7 @@ func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
 	case c.Metric != nil:
 		return nil, s.metric(c.Metric)
 	case c.Log != nil:
-		return nil, s.Log.Write(ctx, s.Redactor, c.Log, s.attrs()...)
+		return nil, s.Log.Write(ctx, s.Redactor, c.Log, s.LogAttrs()...)
 	case s.Reconcile == nil:
 		return nil, kube.Errorf(abi.CodeDenied, "only a reconcile may write, watch, enqueue or record an Event")
 	case c.Create != nil:

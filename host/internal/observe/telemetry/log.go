@@ -70,9 +70,10 @@ func (l *Log) Write(ctx context.Context, r *Redactor, line *abi.Log, attrs ...sl
 	if n := l.dropped.Swap(0); n > 0 {
 		attrs = append(attrs, slog.Int64("dropped", n))
 	}
+	fromHost := attrs
 	for _, name := range slices.Sorted(maps.Keys(line.Attrs))[:min(len(line.Attrs), maxAttrs)] {
 		key, limit := r.Clean(name, 64), maxAttrText
-		if slices.Contains(hostKeys, key) {
+		if slices.Contains(hostKeys, key) || slices.ContainsFunc(fromHost, func(a slog.Attr) bool { return a.Key == key }) {
 			key = "attr." + key
 		}
 		if key == "stack" {

@@ -46,6 +46,8 @@ type item struct {
 	// timers are for a requeue or retry, for an enqueue, and for a pause.
 	timers [3]*alarm
 
+	// queued is when it became ready to run, on the clock of sinceStart.
+	queued     time.Duration
 	lane       *lane
 	prev, next *item
 }
@@ -78,6 +80,11 @@ func (it *item) stop(timer int) {
 }
 
 func (it *item) delayed() bool { return it.timers != [3]*alarm{} }
+
+var processStart = time.Now()
+
+// sinceStart tells the time in a third of the space of a time.Time.
+func sinceStart() time.Duration { return time.Since(processStart) }
 
 // lane is a first-in, first-out list from which an item can also be taken out of turn.
 type lane struct {

@@ -152,6 +152,9 @@ func (q *Queue) place(c *controller, it *item) {
 	switch {
 	case it.running:
 	case it.woken && it.timers[timerPause] == nil:
+		if it.lane == nil {
+			it.queued = sinceStart()
+		}
 		if it.lane != want {
 			it.leaveLane()
 			want.push(it)

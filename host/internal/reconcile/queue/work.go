@@ -24,6 +24,8 @@ type Work struct {
 	Number uint64
 	Causes []abi.Cause
 	End    *End
+	// Waited is how long the key was ready to run and had no worker.
+	Waited time.Duration
 
 	controller *controller
 	item       *item
@@ -92,7 +94,7 @@ func (q *Queue) passTurn(i int) *controller {
 func (q *Queue) begin(c *controller, it *item) *Work {
 	q.taken++
 	delete(q.waiting, it)
-	w := &Work{ID: ID{c.name, it.key}, Number: q.taken, Causes: it.causes, End: it.end, controller: c, item: it}
+	w := &Work{ID: ID{c.name, it.key}, Number: q.taken, Causes: it.causes, End: it.end, Waited: sinceStart() - it.queued, controller: c, item: it}
 	if it.started {
 		w.Causes = append(w.Causes, abi.Cause{Type: abi.CauseStart})
 	}

@@ -52,11 +52,13 @@ func (r *run) reconcile(w *queue.Work) {
 	c.session = v.calls.Open(c.controller.reader, c.attrs)
 	c.session.Caller.Share, c.session.Caller.Rate, c.session.Caller.Interrupted = r.plugin.name, v.rate, r.guests.Done()
 	started := time.Now()
+	c.startSpan()
 	c.invoke()
 	c.session.Close()
 	took := time.Since(started)
 	// Before it is cut into lines, since a Secret can have several.
 	c.result.Message = c.session.Redactor.Clean(c.result.Message, 2*maxFaultText)
+	c.endSpan()
 	r.term.noteUnknown(c.session.Unknown)
 
 	r.mu.Lock()
@@ -153,5 +155,5 @@ func (c *reconcile) log() {
 	case c.faulted:
 		line.Attrs["error"], line.Attrs["stack"], _ = strings.Cut(result.Message, "\n")
 	}
-	_ = log.Write(ctx, c.session.Redactor, &line, c.attrs()...) // the log counts what it drops
+	_ = log.Write(ctx, c.session.Redactor, &line, c.session.LogAttrs()...) // the log counts what it drops
 }

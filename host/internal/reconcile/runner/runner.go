@@ -16,6 +16,7 @@ import (
 	"github.com/davit-run/davit/host/internal/call/writer"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
+	"github.com/davit-run/davit/host/internal/observe/tracing"
 )
 
 // Options configures a Runner.
@@ -25,6 +26,7 @@ type Options struct {
 	Client  *kube.Client
 	Log     *slog.Logger
 	Metrics *telemetry.Metrics
+	Tracer  *tracing.Tracer
 	// Proxy, if set, chooses the proxy for the http operation.
 	Proxy func(*url.URL) (*url.URL, error)
 	// MaxStores is the most stores that one plugin may use.

@@ -40,6 +40,7 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 	v := &version{digest: in.Digest, spec: in.Spec, guest: in.Guest, changed: make(chan struct{}, 1), calls: session.Version{
 		Plugin: p.name, Timeout: in.Spec.Limits.CallTimeout(), Client: opts.Client, Writer: opts.Writer, Metrics: opts.Metrics,
 		Log: p.log, Events: p.events, Redactor: telemetry.NewRedactor(in.Config, in.Secrets), Fields: lru.New(256),
+		Tracer: opts.Tracer,
 	}}
 	if n := in.Spec.Limits.RequestsPerSecond; n > 0 {
 		v.rate = rate.NewLimiter(rate.Limit(n), n)

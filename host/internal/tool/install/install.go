@@ -24,6 +24,11 @@ type Options struct {
 	Image          string
 	PluginSelector string
 	PullSecrets    []string
+	Overrides      []string
+	ServiceAccount string
+	TrustedKeys    string
+	SkipCRDs       bool
+	OnlyCRDs       bool
 }
 
 const (
@@ -48,8 +53,12 @@ func Manifests(ctx context.Context, o Options) (yaml string, notes []string, err
 		return "", nil, fmt.Errorf("--plugin-selector: must be a label selector such as shard=a: %w", err)
 	case o.Plugin != "" && o.PluginSelector != "":
 		return "", nil, errors.New("--plugin-selector applies to a host; to give a plugin to that host, label it in its manifest")
-	case o.Plugin == "" && len(o.PullSecrets) > 0:
-		return "", nil, errors.New("--pull-secret applies to a plugin; name its folder or image")
+	case o.Plugin == "" && (len(o.PullSecrets) > 0 || len(o.Overrides) > 0 || o.ServiceAccount != "" || o.TrustedKeys != ""):
+		return "", nil, errors.New("--pull-secret, --overrides, --service-account and --trusted-keys apply to a plugin; name its folder or image")
+	case o.SkipCRDs && o.OnlyCRDs:
+		return "", nil, errors.New("--skip-crds and --only-crds contradict each other; remove one")
+	case o.Plugin == "" && o.OnlyCRDs:
+		return "---\n" + manifest.CRD, nil, nil
 	case o.Plugin != "":
 		return pluginManifests(ctx, o)
 	}
@@ -61,7 +70,7 @@ func Manifests(ctx context.Context, o Options) (yaml string, notes []string, err
 func hostManifests(o Options) (yaml string, notes []string, err error) {
 	if o.Image == "" {
 		o.Image = defaultImage
-		notes = append(notes, "The Deployment uses the image "+defaultImage+". Build it from cmd/davit/Dockerfile, and name your copy with --image.")
+		notes = append(notes, "The Deployment uses the image "+defaultImage+". Build it with make image, and name your copy with --image.")
 	}
 	first := o.Name == defaultName
 	data := struct {
@@ -69,7 +78,7 @@ func hostManifests(o Options) (yaml string, notes []string, err error) {
 		CRD          string
 		OwnNamespace bool
 	}{Options: o, OwnNamespace: first && o.Namespace == defaultNamespace}
-	if first {
+	if first && !o.SkipCRDs {
 		data.CRD = manifest.CRD
 	}
 	if o.Namespace != defaultNamespace {

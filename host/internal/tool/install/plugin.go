@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/davit-run/davit/host/internal/load/bundle"
 	"github.com/davit-run/davit/host/internal/load/document"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/load/module"
 	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/load/trust"
 )
 
 // pluginManifests puts each Plugin last, so that its kinds and rights exist when a host sees it.
@@ -18,17 +21,40 @@ func pluginManifests(ctx context.Context, o Options) (yaml string, notes []strin
 	if err != nil {
 		return "", nil, err
 	}
-	if o.Image != "" && len(bundles) > 1 {
-		return "", nil, fmt.Errorf("--image: %s holds %d plugins; name the folder of one", o.Plugin, len(bundles))
+	if o.TrustedKeys != "" {
+		if err := verify(ctx, bundles[0].Plugin, o); err != nil {
+			return "", nil, err
+		}
+	}
+	adapted := len(o.Overrides) > 0 || o.ServiceAccount != ""
+	if (o.Image != "" || adapted) && len(bundles) > 1 {
+		return "", nil, fmt.Errorf("%s holds %d plugins, and --image, --overrides and --service-account apply to one; name its folder", o.Plugin, len(bundles))
 	}
 	var objects []any
 	for _, b := range bundles {
-		b.Spec.Module, err = withImageOptions(b.Spec.Module, o)
-		if err != nil {
+		if err := adapt(&b, o); err != nil {
 			return "", nil, err
 		}
-		for _, crd := range b.CRDs {
-			objects = append(objects, crd)
+		if !o.SkipCRDs {
+			for _, crd := range b.CRDs {
+				objects = append(objects, crd)
+			}
+		}
+		if o.OnlyCRDs {
+			if len(b.CRDs) == 0 {
+				notes = append(notes, b.Name+" has no CRDs.")
+			}
+			continue
+		}
+		if adapted && b.Spec.Module.Image == "" {
+			return "", nil, errors.New("--overrides and --service-account change the Plugin resource, which needs an image; pass --image, or for a host with --plugin-dir edit the manifest")
+		}
+		if o.ServiceAccount != "" {
+			account, err := giveAccount(&b.Plugin, o)
+			if err != nil {
+				return "", nil, err
+			}
+			objects = append(objects, account)
 		}
 		for _, g := range grants(b.Plugin, o) {
 			objects = append(objects, g.objects()...)
@@ -44,14 +70,34 @@ func pluginManifests(ctx context.Context, o Options) (yaml string, notes []strin
 	return string(data), notes, err
 }
 
-// withImageOptions applies --image and --pull-secret.
-func withImageOptions(m manifest.Module, o Options) (manifest.Module, error) {
+// verify checks the image from which p was read. p names it by that digest, so the signature covers what is printed.
+func verify(ctx context.Context, p manifest.Plugin, o Options) error {
+	if _, err := os.Stat(o.Plugin); err == nil {
+		return errors.New("--trusted-keys applies to an image, and a folder has no signature; name the image")
+	}
+	keys, err := trust.New(o.TrustedKeys, nil)
+	if err == nil {
+		_, err = module.Resolve(ctx, p, oci.UserCredentials, &module.Images{Trust: keys})
+	}
+	return err
+}
+
+// adapt applies the options that change a plugin's manifest.
+func adapt(b *bundle.Bundle, o Options) (err error) {
 	if o.Image != "" {
 		if _, err := oci.ParseReference(o.Image); err != nil {
-			return m, fmt.Errorf("--image: %w", err)
+			return fmt.Errorf("--image: %w", err)
 		}
-		m.Path, m.Image = "", o.Image
+		b.Spec.Module.Path, b.Spec.Module.Image = "", o.Image
 	}
+	if err := override(b, o.Overrides); err != nil {
+		return err
+	}
+	b.Spec.Module, err = withPullSecrets(b.Spec.Module, o)
+	return err
+}
+
+func withPullSecrets(m manifest.Module, o Options) (manifest.Module, error) {
 	for _, secret := range o.PullSecrets {
 		namespace, name, qualified := strings.Cut(secret, "/")
 		if !qualified {

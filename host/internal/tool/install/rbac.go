@@ -26,7 +26,7 @@ func grants(p manifest.Plugin, o Options) []grant {
 	newGrant := func(suffix string) grant {
 		return grant{
 			name:    o.Namespace + ":" + o.Name + ":plugin:" + p.Name + suffix,
-			labels:  map[string]string{"app.kubernetes.io/name": "davit", "app.kubernetes.io/instance": o.Name, "davit.dev/plugin": p.Name},
+			labels:  pluginLabels(p, o),
 			account: manifest.Ref{Namespace: o.Namespace, Name: o.Name},
 			rules:   map[string][]rbacv1.PolicyRule{},
 		}
@@ -55,6 +55,10 @@ func grants(p manifest.Plugin, o Options) []grant {
 		own.account = *account
 	}
 	return []grant{own, loading}
+}
+
+func pluginLabels(p manifest.Plugin, o Options) map[string]string {
+	return map[string]string{"app.kubernetes.io/name": "davit", "app.kubernetes.io/instance": o.Name, "davit.dev/plugin": p.Name}
 }
 
 const createSubresource = "create a subresource"
