@@ -37,11 +37,16 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 	}); err != nil {
 		return err
 	}
-	if h.engine, err = engine.New(engine.Options{CacheDir: c.CacheDir, IdleTimeout: c.IdleTimeout, Log: h.log}); err != nil {
+	h.memory = newAccount(c)
+	if h.engine, err = engine.New(engine.Options{
+		CacheDir: c.CacheDir, IdleTimeout: c.IdleTimeout, Log: h.log, Memory: h.memory, ChildCompiler: ownsProcess.Load(),
+	}); err != nil {
 		return err
 	}
-	h.hub = feed.NewHub(feed.Options{Client: h.client, Log: h.log, Timeout: c.WatchTimeout, Streaming: c.StreamingLists, Listed: series.Listed})
 	h.tracer = tracing.New(h.log)
+	h.hub = feed.NewHub(feed.Options{
+		Client: h.client, Log: h.log, Memory: h.memory, Timeout: c.WatchTimeout, Streaming: c.StreamingLists, Listed: series.Listed,
+	})
 	h.runner = runner.New(runner.Options{
 		Tracer: h.tracer,
 		Client: h.client, Hub: h.hub, Writer: writer.New(h.client, h.hub), Log: h.log, Metrics: series, MaxStores: c.MaxStores, ShutdownGrace: c.ShutdownGrace,
@@ -56,7 +61,7 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 		Client: h.client, Log: h.log, Engine: h.engine, Runner: h.runner, Images: images, Connected: h.contact.made,
 		Folder: c.PluginDir, Resources: c.PluginResources, Selector: selector, Native: h.native,
 	})
-	metrics.MustRegister(h.supervisor, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	metrics.MustRegister(h.supervisor, h.memory, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Metrics: metrics, Pprof: c.Pprof})
 	return nil
 }

@@ -65,6 +65,9 @@ type Config struct {
 	// LeaseNamespace, if empty, is the kubeconfig's or the Pod's.
 	LeaseNamespace string `json:"leaseNamespace"`
 
+	// MemoryBudget bounds the host with its stores, instances and compilations. It is a quantity such as
+	// "512Mi", or "none". If empty, it is the container's limit, where there is one.
+	MemoryBudget string `json:"memoryBudget"`
 	// MaxStores is the most stores that one plugin's watches may use.
 	MaxStores int `json:"maxStores"`
 	// WatchTimeout is the longest that one watch connection is used.
@@ -131,6 +134,7 @@ func (c *Config) AddFlags(f *pflag.FlagSet) {
 	f.DurationVar(&c.LeaseDuration, "lease-duration", c.LeaseDuration, "how long a standby waits for a silent leader")
 	f.StringVar(&c.LeaseName, "lease-name", c.LeaseName, "name of the Lease")
 	f.StringVar(&c.LeaseNamespace, "lease-namespace", c.LeaseNamespace, "namespace of the Lease (default: the kubeconfig's or the Pod's)")
+	f.StringVar(&c.MemoryBudget, "memory-budget", c.MemoryBudget, "most memory to use, such as 512Mi, or none (default: the container's limit)")
 	f.IntVar(&c.MaxStores, "max-stores", c.MaxStores, "most stores that one plugin's watches may use")
 	f.DurationVar(&c.WatchTimeout, "watch-timeout", c.WatchTimeout, "longest use of one watch connection")
 	f.BoolVar(&c.StreamingLists, "streaming-lists", c.StreamingLists, "fill stores through watches where the API server can, and not page by page")
@@ -169,6 +173,7 @@ func (c Config) validate() *settingError {
 	_, selectorErr := labels.Parse(c.PluginSelector)
 	_, _, addrErr := net.SplitHostPort(c.AdminAddr)
 	_, _, metricsErr := net.SplitHostPort(c.MetricsAddr)
+	_, budgetOK := c.memoryBudget()
 	return cmp.Or(
 		need(selectorErr == nil, "pluginSelector", fmt.Sprintf("must be a label selector such as shard=a: %v", selectorErr)),
 		need(c.AdminAddr == "" || addrErr == nil, "adminAddr", "must be HOST:PORT or :PORT, such as :8080, or empty to turn it off"),
@@ -178,6 +183,7 @@ func (c Config) validate() *settingError {
 		need(c.LeaseDuration >= leader.MinDuration, "leaseDuration", "must be at least "+leader.MinDuration.String()),
 		need(len(validation.IsDNS1123Subdomain(c.LeaseName)) == 0, "leaseName", name),
 		need(c.LeaseNamespace == "" || len(validation.IsDNS1123Label(c.LeaseNamespace)) == 0, "leaseNamespace", name),
+		need(budgetOK, "memoryBudget", "must be at least 128Mi, with a unit as in 512Mi or 2Gi, or none"),
 		need(c.MaxStores >= 1, "maxStores", "must be at least 1"),
 		need(c.WatchTimeout >= time.Second, "watchTimeout", "must be at least 1s"),
 		need(c.IdleTimeout >= 0, "idleTimeout", "must be positive, or 0 to keep idle plugins in memory"),

@@ -72,6 +72,7 @@ func TestABadSettingIsBlamedOnWhereItWasSet(t *testing.T) {
 		{file: "imagePolicy: {rules: [{prefix: example.com, keys: [a]}, {prefix: example.com/, keys: [b]}]}", want: "rules[1].prefix: is also that of an earlier"},
 		{file: "imagePolicy: {rules: [{prefix: example.com, identities: [{issuer: a, subject: b}]}]}", want: "needs trustedRoot"},
 		{file: "imagePolicy: {trustedRoot: r, rules: [{prefix: example.com, identities: [{issuer: a}]}]}", want: "either subject or subjectPattern"},
+		{flag: "memory-budget=512", want: "--memory-budget: must be at least 128Mi, with a unit"},
 		{flag: "admin-addr=8080", want: "--admin-addr: must be HOST:PORT"},
 	} {
 		t.Run(test.want, func(t *testing.T) {

@@ -23,6 +23,7 @@ import (
 	"github.com/davit-run/davit/host/internal/cache/feed"
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
+	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/observe/admin"
 	"github.com/davit-run/davit/host/internal/observe/tracing"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
@@ -36,6 +37,7 @@ type Host struct {
 	native     map[string]engine.Guest
 	client     *kube.Client
 	contact    *contact
+	memory     *memory.Account
 	engine     *engine.Engine
 	hub        *feed.Hub
 	runner     *runner.Runner

@@ -4,6 +4,7 @@ import (
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/leftover"
 	"github.com/davit-run/davit/host/internal/load/supervisor"
+	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
@@ -17,6 +18,8 @@ type Status struct {
 	// Plugins has an entry for each manifest, by name. Of two with one name, its owner comes first.
 	Plugins []PluginStatus `json:"plugins"`
 	Stores  []StoreStatus  `json:"stores"`
+	// Memory is what counts against the memory budget.
+	Memory MemoryStatus `json:"memory"`
 	// Removed lists the removed plugins whose finalizers are still on objects.
 	Removed []RemovedPlugin `json:"removed,omitempty"`
 }
@@ -35,6 +38,10 @@ type (
 	WatchStatus = status.Watch
 	// StoreStatus describes one API watch and its objects.
 	StoreStatus = status.Store
+	// MemoryStatus describes the memory budget and its use.
+	MemoryStatus = memory.Usage
+	// PluginMemory is one plugin's part of it.
+	PluginMemory = memory.PluginUsage
 	// RemovedPlugin lists the objects that carry a removed plugin's finalizers.
 	RemovedPlugin = supervisor.Removal
 	// Leftover is such an object.
@@ -62,6 +69,7 @@ func (h *Host) Status() Status {
 		Errors:     h.supervisor.SourceErrors(),
 		Plugins:    h.supervisor.Plugins(),
 		Stores:     append([]StoreStatus{}, h.hub.Stores()...),
+		Memory:     h.memory.Usage(),
 		Removed:    h.supervisor.Removals(),
 	}
 	if err := h.contact.err(); err != nil {

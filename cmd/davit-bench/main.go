@@ -28,6 +28,7 @@ type settings struct {
 	Idle     time.Duration `json:"idleNanoseconds"`
 
 	out, work string
+	pressures []string
 }
 
 // measure is a group of results that come from the same processes.
@@ -43,6 +44,7 @@ var measures = []measure{
 	{"start", (*bench).measureStart},
 	{"wake", (*bench).measureWake},
 	{"fleet", (*bench).measureFleets},
+	{"budget", (*bench).measureBudget},
 }
 
 func main() {
@@ -63,7 +65,12 @@ func parseFlags(args []string, usage io.Writer) (settings, error) {
 	}
 	f := flag.NewFlagSet("davit-bench", flag.ContinueOnError)
 	f.SetOutput(usage)
-	chosen := f.String("measures", strings.Join(names, ","), "what to measure")
+	chosen := f.String("measures", strings.Join(names[:len(names)-1], ","), "what to measure; budget runs only if it is named")
+	var allPressures []string
+	for _, p := range pressures {
+		allPressures = append(allPressures, p.name)
+	}
+	chosenPressures := f.String("pressures", strings.Join(allPressures, ","), "the cases of the measure budget")
 	f.IntVar(&s.Runs, "runs", 5, "runs of each side")
 	f.IntVar(&s.Pods, "pods", 10000, "Pods; growth is measured from a tenth of them")
 	f.IntVar(&s.Plugins, "plugins", 20, "controllers in a fleet; growth is measured from a tenth of them")
@@ -79,6 +86,12 @@ func parseFlags(args []string, usage io.Writer) (settings, error) {
 	for _, name := range s.Measures {
 		if !slices.Contains(names, name) {
 			return s, fmt.Errorf("-measures: %q is none of %s", name, strings.Join(names, ", "))
+		}
+	}
+	s.pressures = strings.Split(*chosenPressures, ",")
+	for _, name := range s.pressures {
+		if !slices.Contains(allPressures, name) {
+			return s, fmt.Errorf("-pressures: %q is none of %s", name, strings.Join(allPressures, ", "))
 		}
 	}
 	switch {

@@ -24,6 +24,7 @@ type launch struct {
 	controllers []string
 	lease       string   // one of its own, if empty
 	flags       []string // beyond those of the side
+	env         []string
 }
 
 var sideFlags = map[side][]string{stripped: {"--strip"}, lean: {"--strip"}, warm: {"--warm"}, applying: {"--apply"}}
@@ -63,6 +64,7 @@ func (b *bench) start(ctx context.Context, c *cluster, l launch) (*process, erro
 		p.cmd = exec.Command(b.work+"/baseline", slices.Concat(args, sideFlags[l.side], l.controllers)...)
 	}
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "GO") || strings.HasPrefix(v, "DAVIT_") })
+	p.cmd.Env = append(p.cmd.Env, l.env...)
 	log, err := p.cmd.StderrPipe()
 	if err != nil {
 		return nil, err

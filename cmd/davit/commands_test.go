@@ -83,6 +83,7 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 	plugin.Watches = []host.WatchStatus{{Name: "pods", Controller: "main", APIVersion: "v1", Kind: "Pod", WatchState: abi.WatchState{State: abi.StateWaiting, Message: "forbidden"}}}
 	status := host.Status{
 		Ready: true, Leadership: host.Leadership{Role: "standby", Identity: "b", Holder: "a"}, Plugins: []host.PluginStatus{plugin},
+		Memory:  host.MemoryStatus{Budget: 512 << 20, Capacity: 416 << 20, Used: 3 << 20, Plugins: map[string]host.PluginMemory{"site": {Waiting: 2}}},
 		Removed: []host.RemovedPlugin{{Plugin: "old", Finalizers: []string{"a.test/f"}, Count: 1, Objects: []host.Leftover{{Key: key}}}},
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -102,7 +103,8 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 	t.Setenv("DAVIT_ADMIN_ADDR", server.Listener.Addr().String())
 
 	text := wantOutput(t, "status", "b is ready and a standby", "site Failed 0123456789ab - site.yaml truncated",
-		"site/main 7 Pod/a/b", "site/main true 3 0 0 9 2 boom", "site/main/pods v1 Pod waiting forbidden", "davit release --finalizer a.test/f")
+		"site/main 7 Pod/a/b", "site/main true 3 0 0 9 2 boom", "site/main/pods v1 Pod waiting forbidden", "davit release --finalizer a.test/f",
+		"site 0 0 0 0 0 0 2", "hold 3Mi of the 416Mi that the memory budget of 512Mi")
 	for _, commandLine := range []string{"why website/hello -n web", "why website/web/hello"} {
 		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "warning v1 is deprecated", "result retry: boom", "next 2030-01-02 03:04:05")
 	}

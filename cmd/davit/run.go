@@ -5,7 +5,6 @@ import (
 	"os"
 	"runtime/debug"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.opentelemetry.io/otel"
@@ -13,10 +12,6 @@ import (
 
 	"github.com/davit-run/davit/host"
 )
-
-// heapShare is the part of a container's memory limit that Go may fill. Guests' memory and compiled
-// code lie outside Go's heap, and get the rest.
-const heapShare = 0.75
 
 // gcPercent replaces Go's default of 100. Most of the heap is the text of stored objects, which has no
 // pointers to follow, so collecting twice as often costs little and saves a quarter of the heap.
@@ -66,10 +61,5 @@ func configureProcess(log *slog.Logger) {
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("tracing failed", "error", err) }))
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
-	}
-	if limit, err := memlimit.Set(memlimit.WithRatio(heapShare)); err != nil {
-		log.Debug("no container memory limit was found", "error", err)
-	} else {
-		log.Debug("Go's memory limit", "bytes", limit)
 	}
 }

@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -58,6 +60,7 @@ func printStatus(t *table, s host.Status) {
 		t.row(st.APIVersion+" "+st.Resource, cmp.Or(scope, "all"), string(st.State), strconv.Itoa(len(st.Users)),
 			strconv.Itoa(st.Objects), strconv.Itoa((st.Bytes+1023)/1024), lastError(st.LastError, st.LastFailed))
 	}
+	printMemory(t, s.Memory)
 	for _, r := range s.Removed {
 		t.header(fmt.Sprintf("Objects that still carry finalizers of the removed plugin %s: %d. To release them: %s", r.Plugin, r.Count, r.Command()))
 		for _, o := range r.Objects[:min(len(r.Objects), 10)] {
@@ -95,6 +98,22 @@ func printPlugins(t *table, plugins []host.PluginStatus) {
 	t.section(controllers, "CONTROLLER", "READY", "QUEUED", "RUNNING", "DELAYED", "RECONCILES", "FAILURES", "LAST ERROR")
 	t.section(failing, "CONTROLLER", "FAILING KEYS", "SUCH AS")
 	t.section(watches, "WATCH", "KIND", "STATE", "MESSAGE")
+}
+
+func printMemory(t *table, m host.MemoryStatus) {
+	mebibytes := func(n int64) string { return strconv.FormatInt((n+1<<20-1)>>20, 10) }
+	var rows [][]string
+	for _, name := range slices.Sorted(maps.Keys(m.Plugins)) {
+		p := m.Plugins[name]
+		rows = append(rows, []string{
+			name, mebibytes(p.Bytes["stores"]), mebibytes(p.Bytes["lists"]), mebibytes(p.Bytes["code"]), mebibytes(p.Bytes["instances"]),
+			mebibytes(p.Bytes["stacks"]), mebibytes(p.Bytes["compiling"]), strconv.Itoa(p.Waiting),
+		})
+	}
+	t.section(rows, "MEMORY (MIB)", "STORES", "LISTS", "CODE", "INSTANCES", "STACKS", "COMPILING", "WAITING")
+	if m.Budget > 0 {
+		t.header(fmt.Sprintf("Plugins and stores hold %sMi of the %sMi that the memory budget of %sMi leaves them.", mebibytes(m.Used), mebibytes(m.Capacity), mebibytes(m.Budget)))
+	}
 }
 
 func lastError(message string, at time.Time) string {

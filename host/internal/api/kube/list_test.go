@@ -60,6 +60,23 @@ func TestAListKeepsItsOrderAndSizesItsPagesByBytes(t *testing.T) {
 	}
 }
 
+func TestAPageThatTurnsOutTooLargeIsAskedForAgainWithFewerObjects(t *testing.T) {
+	const count = firstPage + 20
+	list, err := listFrom(t, count, 1, func(number int, page string) string {
+		if number == 0 {
+			return page
+		}
+		page = strings.ReplaceAll(page, `"x"`, `"`+strings.Repeat("x", 500_000)+`"`)
+		if len(page) > MaxPageBytes {
+			return page[:MaxPageBytes] + " a client that reads on would fail here"
+		}
+		return page
+	})
+	if err != nil || len(list.Items) != count {
+		t.Errorf("got %d objects, %v", len(list.Items), err)
+	}
+}
+
 func TestAListFailsIfAnyPageIsCutShort(t *testing.T) {
 	for broken := range 3 {
 		for _, length := range []int{0, 20, 100} {

@@ -8,6 +8,7 @@ import (
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/store"
+	"github.com/davit-run/davit/host/internal/memory"
 )
 
 var things = &object.Type{APIVersion: "v1", Kind: "Thing"}
@@ -29,7 +30,7 @@ func BenchmarkEvent(b *testing.B) {
 	} {
 		for _, n := range []int{1000, 10_000} {
 			b.Run(fmt.Sprint(name, "/", n), func(b *testing.B) {
-				f := &feed{resource: &resource{}, groups: map[string]subscriptions{}, users: map[User]*usage{}}
+				f := &feed{resource: &resource{}, groups: map[string]subscriptions{}, users: map[User]*usage{}, charges: newCharges(memory.New(0, nil))}
 				f.store = f.resource.set.Add(store.Scope{Type: things}, f.emit)
 				f.store.Replace(f.store.BeginList(), "1", []*object.Object{thing(0, 1)})
 				for i := range n {

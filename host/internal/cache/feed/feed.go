@@ -18,6 +18,7 @@ type feed struct {
 	hub      *Hub
 	resource *resource
 	stop     context.CancelFunc
+	charges  charges
 	// unsettled tells sweep that the store has records of writes, and urgent that it needs a list now.
 	unsettled, urgent chan struct{}
 
@@ -66,7 +67,7 @@ func (h *Hub) feedOf(r *resource, scope kube.Scope) *feed {
 	ctx, stop := context.WithCancel(h.ctx)
 	f := &feed{
 		Scope: scope, hub: h, resource: r, stop: stop, unsettled: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
-		groups: map[string]subscriptions{}, users: map[User]*usage{},
+		groups: map[string]subscriptions{}, users: map[User]*usage{}, charges: newCharges(h.opts.Memory),
 	}
 	f.store = r.set.Add(store.Scope{Type: scope.Resource.Type, Filter: scope.Filter, MetadataOnly: scope.MetadataOnly}, f.emit)
 	r.feeds[id], r.feedOf[f.store] = f, f
@@ -82,6 +83,7 @@ func (f *feed) add(s *Subscription) {
 	}
 	if f.users[s.User] == nil {
 		f.users[s.User] = &usage{subscriptions: subscriptions{}}
+		defer f.shareCharges()
 	}
 	u := f.users[s.User]
 	u.subscriptions[s] = struct{}{}
@@ -108,6 +110,7 @@ func (f *feed) remove(s *Subscription) {
 	delete(u.subscriptions, s)
 	if len(u.subscriptions) == 0 {
 		delete(f.users, s.User)
+		f.shareCharges()
 	}
 	if len(f.users) == 0 {
 		f.stop()

@@ -30,6 +30,7 @@ type follower struct {
 
 // follow runs until ctx ends.
 func (f *feed) follow(ctx context.Context) {
+	defer f.charges.close()
 	fl := &follower{feed: f, client: f.hub.opts.Client, plan: plan{first: stepList}}
 	if f.hub.opts.Streaming {
 		fl.plan.first = stepStream
@@ -108,13 +109,18 @@ func (f *feed) replace(l store.Listing, version object.Version, items []*object.
 func (f *follower) list(ctx context.Context) outcome {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	l := f.beginList()
-	defer f.endList()
-	page, err := f.client.List(ctx, f.Scope)
+	list, err := f.newCollector(ctx)
 	if err != nil {
 		return outcome{next: stepList, err: err}
 	}
-	f.replace(l, page.Version, page.Items)
+	defer list.close()
+	l := f.beginList()
+	defer f.endList()
+	version, err := f.client.EachPage(ctx, f.Scope, list.reservePage, list.add)
+	if err != nil || !list.fits() {
+		return outcome{next: stepList, err: err}
+	}
+	f.replace(l, version, list.items)
 	return outcome{next: stepWatch}
 }
 
@@ -134,7 +140,8 @@ func (f *follower) stream(ctx context.Context) outcome {
 		return outcome{next: stepList}
 	}
 	defer events.Close()
-	var items []*object.Object
+	list := &collector{feed: f.feed}
+	defer list.close()
 	for {
 		e, err := events.Next()
 		switch {
@@ -142,10 +149,13 @@ func (f *follower) stream(ctx context.Context) outcome {
 			return outcome{next: stepList}
 		case e.EndsInitialEvents():
 			deadline.Reset(f.patience() - time.Since(opened))
-			f.replace(l, e.Object.Version, items)
+			f.replace(l, e.Object.Version, list.items)
+			list.close()
 			return f.consume(ctx, events)
 		case e.Type == k8swatch.Added:
-			items = append(items, e.Object)
+			if list.add(ctx, []*object.Object{e.Object}) != nil || list.refused {
+				return outcome{next: stepList}
+			}
 			deadline.Reset(streamSilence)
 		}
 	}
@@ -186,10 +196,14 @@ func (f *follower) consume(ctx context.Context, events *kube.Stream) outcome {
 			// A closed or cut connection is no failure until reconnecting fails.
 		case err != nil:
 			o.err = err
-		case f.observe(e):
-			continue
-		default:
+		case !f.observe(e):
 			o.next = stepList
+		default:
+			refusal := f.chargeStore(ctx)
+			if !kube.Is(refusal, abi.CodeLimitExceeded) {
+				continue
+			}
+			o.next, o.err = stepList, refusal
 		}
 		return o
 	}

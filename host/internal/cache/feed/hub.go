@@ -19,6 +19,7 @@ import (
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/store"
+	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
@@ -26,6 +27,8 @@ import (
 type Options struct {
 	Client *kube.Client
 	Log    *slog.Logger
+	// Memory counts stores and lists. If it is nil, they have no budget.
+	Memory *memory.Account
 	// Timeout is how long one watch request lasts. One that is silent half as long again is given up.
 	Timeout time.Duration
 	// Streaming asks for lists as the first events of a watch, where the API server can do that.
@@ -61,6 +64,9 @@ type resource struct {
 
 // NewHub returns a hub with no feeds.
 func NewHub(o Options) *Hub {
+	if o.Memory == nil {
+		o.Memory = memory.New(0, nil)
+	}
 	h := &Hub{opts: o, warned: lru.New(256), resources: map[resourceID]*resource{}}
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	return h

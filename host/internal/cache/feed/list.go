@@ -52,14 +52,16 @@ func (rd Reader) List(ctx context.Context, res *kube.Resource, q store.Query, ne
 		size = min(p.Limit, 4*kube.PageSize)
 	}
 	var items []*object.Object
+	charge := liveList{reader: rd}
+	defer charge.close()
 	for share := rd.beginLive(res); ; {
-		page, err := rd.Hub.opts.Client.Page(ctx, scope, size, token)
+		page, err := rd.Hub.opts.Client.Page(ctx, scope, size, token, charge.reservePage)
 		if err != nil {
 			return nil, "", err
 		}
 		found := slices.DeleteFunc(page.Items, func(o *object.Object) bool { return !keep(o) || !q.HasValue(o) })
 		share(found...)
-		items, token = append(items, found...), page.Continue
+		items, token, size = append(items, found...), page.Continue, page.NextLimit
 		if p.Limit > 0 && !byName && token != "" {
 			items, _ = cut(items, 0)
 			return items, serverToken + token, nil
@@ -69,6 +71,9 @@ func (rd Reader) List(ctx context.Context, res *kube.Resource, q store.Query, ne
 			items, _ = cut(items, min(p.Limit, math.MaxInt32)+1)
 		}
 		if err := fits(items, p.MaxBytes); err != nil {
+			return nil, "", err
+		}
+		if err := charge.hold(ctx, items); err != nil {
 			return nil, "", err
 		}
 		if token == "" {

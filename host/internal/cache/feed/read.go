@@ -14,6 +14,8 @@ import (
 type Reader struct {
 	Hub  *Hub
 	User User
+	// Plugin is charged with the memory of lists from the API server.
+	Plugin string
 	// As returns the account to read as, which a new manifest can change at any time.
 	As func() kube.Account
 	// OnLive is called when the API server is asked because no store can answer.

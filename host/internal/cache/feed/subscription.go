@@ -22,7 +22,7 @@ type User struct {
 // resource's lock held, so they may not block or call this package.
 type Subscriber struct {
 	User User
-	// Name is shown in the stores' status.
+	// Name is plugin/controller/watch, as the stores' status shows it.
 	Name    string
 	Indexes map[string]fieldpath.Path
 	// Deliver, if set, takes each change but an update that leaves all of Changes as they were.

@@ -38,6 +38,9 @@ func (s *Store) Get(n object.Name) (o *object.Object, sure bool) {
 // Has reports whether the watch last reported an object of that name, even if the store answers nothing now.
 func (s *Store) Has(n object.Name) bool { return s.seen.get(n) != nil }
 
+// Seen returns the object of that name as the watch last reported it, or nil.
+func (s *Store) Seen(n object.Name) *object.Object { return s.seen.get(n) }
+
 // Candidates returns, in no order, objects among which Query.Pick finds those that match. Picking takes
 // far longer, and needs no lock. If sure is false, only the API server knows.
 func (s *Store) Candidates(q Query) (items []*object.Object, sure bool) {

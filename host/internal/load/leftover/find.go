@@ -81,7 +81,7 @@ func Find(ctx context.Context, client *kube.Client, as kube.Account, rules []man
 // search adds to found the objects of a scope that carry any of finalizers. It holds one page at a time.
 func search(ctx context.Context, client *kube.Client, scope kube.Scope, finalizers []string, found map[abi.Key]Object) error {
 	for next := ""; ; {
-		page, err := client.Page(ctx, scope, kube.PageSize, next)
+		page, err := client.Page(ctx, scope, kube.PageSize, next, nil)
 		for _, o := range page.Items {
 			if carried := only(append(o.Finalizers(), o.SpecFinalizers()...), finalizers); len(carried) > 0 {
 				found[o.Key()] = Object{o.Key(), carried, o.Meta("deletionTimestamp").Exists(), scope.Resource}

@@ -3,9 +3,11 @@
 package module
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
@@ -25,6 +27,7 @@ type Module struct {
 	Name   string // the path, or the image as the manifest names it
 	Digest string
 	Image  *oci.Image // nil for a file
+	size   int64
 }
 
 // Images says how images are pulled, and which may run.
@@ -54,7 +57,7 @@ func Resolve(ctx context.Context, p manifest.Plugin, credentials oci.Credentials
 	if err != nil {
 		return Module{}, err
 	}
-	return Module{Name: name, Digest: image.ModuleDigest(), Image: image}, nil
+	return Module{Name: name, Digest: image.ModuleDigest(), Image: image, size: image.ModuleSize()}, nil
 }
 
 // ResolveFile is Resolve for a module in a file.
@@ -74,8 +77,9 @@ func ResolveFile(path string) (Module, error) {
 		return Module{}, err
 	}
 	defer f.Close()
-	sum, err := digest.FromReader(f)
-	return Module{Name: path, Digest: sum.String()}, err
+	sum := digest.Canonical.Digester()
+	size, err := io.Copy(sum.Hash(), f)
+	return Module{Name: path, Digest: sum.Digest().String(), size: size}, err
 }
 
 // Fetch returns the bytes that have the module's digest.
@@ -90,10 +94,24 @@ func (m Module) Fetch(ctx context.Context) ([]byte, error) {
 	return wasm, err
 }
 
+// Load is Fetch and Compile, but fetches only once the engine has memory for the bytes.
+func (m Module) Load(ctx context.Context, eng *engine.Engine, p manifest.Plugin) (*engine.Module, error) {
+	var fetchErr error
+	compiled, err := m.compile(ctx, eng, p, m.size, func() (wasm []byte, _ error) {
+		wasm, fetchErr = m.Fetch(ctx)
+		return wasm, fetchErr
+	})
+	return compiled, cmp.Or(fetchErr, err) // the former already names the module
+}
+
 // Compile compiles what Fetch returned, with the limits of a plugin.
 func (m Module) Compile(ctx context.Context, eng *engine.Engine, p manifest.Plugin, wasm []byte) (*engine.Module, error) {
+	return m.compile(ctx, eng, p, int64(len(wasm)), func() ([]byte, error) { return wasm, nil })
+}
+
+func (m Module) compile(ctx context.Context, eng *engine.Engine, p manifest.Plugin, size int64, read func() ([]byte, error)) (*engine.Module, error) {
 	limits := p.Spec.Limits
-	compiled, err := eng.Compile(ctx, p.Name, wasm, engine.Limits{Memory: limits.MemoryBytes(), Timeout: limits.CallTimeout(), Instances: limits.Workers()})
+	compiled, err := eng.CompileFrom(ctx, p.Name, size, read, engine.Limits{Memory: limits.MemoryBytes(), Timeout: limits.CallTimeout(), Instances: limits.Workers()})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Name, err)
 	}

@@ -130,6 +130,12 @@ func (i *Image) ModuleDigest() string {
 	return layer.Digest.String()
 }
 
+// ModuleSize returns the size that the image gives for the module.
+func (i *Image) ModuleSize() int64 {
+	layer, _ := i.layer(mediaTypeModule)
+	return max(layer.Size, 0)
+}
+
 // Module returns the module, verified against its digest.
 func (i *Image) Module(ctx context.Context, maxSize int64) ([]byte, error) {
 	return i.fetchLayer(ctx, mediaTypeModule, maxSize)

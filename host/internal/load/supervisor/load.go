@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -61,7 +60,7 @@ func (l *loader) load(ctx context.Context, config source.Config) error {
 	started := time.Now()
 	var guest engine.Guest = unclosedGuest{l.s.opts.Native[l.name]}
 	if l.s.opts.Native[l.name] == nil {
-		compiled, err := l.compile(ctx)
+		compiled, err := l.module.Load(ctx, l.s.opts.Engine, l.declared.Plugin)
 		if err != nil {
 			return l.declared.ModuleError(err)
 		}
@@ -108,26 +107,6 @@ func (l *loader) resolve(ctx context.Context, runningImage string) (err error) {
 		}
 	}
 	return err
-}
-
-func (l *loader) compile(ctx context.Context) (*engine.Module, error) {
-	fetch := sync.OnceValues(func() ([]byte, error) { return l.module.Fetch(ctx) })
-	if l.module.Image != nil { // before taking a turn, so that a slow registry holds up no other plugin
-		if _, err := fetch(); err != nil {
-			return nil, err
-		}
-	}
-	select {
-	case l.s.compiling <- struct{}{}:
-		defer func() { <-l.s.compiling }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	wasm, err := fetch()
-	if err != nil {
-		return nil, err
-	}
-	return l.module.Compile(ctx, l.s.opts.Engine, l.declared.Plugin, wasm)
 }
 
 // unclosedGuest lets a native guest outlive the versions that use it.

@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -48,10 +47,9 @@ const (
 
 // Supervisor is safe for concurrent use.
 type Supervisor struct {
-	opts      Options
-	folder    *source.Folder
-	compiling chan struct{} // bounds the modules that are in memory at once
-	tasks     sync.WaitGroup
+	opts   Options
+	folder *source.Folder
+	tasks  sync.WaitGroup
 
 	mu       sync.Mutex
 	sources  [sourceCount]*source.Snapshot // nil until first read
@@ -62,7 +60,6 @@ type Supervisor struct {
 // New does no I/O.
 func New(opts Options) *Supervisor {
 	s := &Supervisor{opts: opts, plugins: map[string]*plugin{}}
-	s.compiling = make(chan struct{}, min(max(2, runtime.GOMAXPROCS(0)/2), 4))
 	if opts.Folder != "" {
 		s.folder = source.NewFolder(opts.Folder, opts.Selector, opts.Log)
 	} else {

@@ -104,7 +104,7 @@ func (t *Table) Changed() { t.opts.OnChange() }
 // Reader returns what a controller reads through.
 func (t *Table) Reader(controller string, onLive func()) feed.Reader {
 	account := func() kube.Account { return t.Policy().Account() }
-	return feed.Reader{Hub: t.opts.Hub, User: feed.User{Owner: t, Controller: controller}, As: account, OnLive: onLive}
+	return feed.Reader{Hub: t.opts.Hub, User: feed.User{Owner: t, Controller: controller}, Plugin: t.opts.Plugin, As: account, OnLive: onLive}
 }
 
 // Policy returns the policy in force.

@@ -22,6 +22,7 @@ import (
 	"github.com/davit-run/davit/host/internal/load/module"
 	"github.com/davit-run/davit/host/internal/load/oci"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
+	"github.com/davit-run/davit/host/internal/wasm/compiler"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
@@ -63,7 +64,7 @@ func Compile(ctx context.Context, p manifest.Plugin, cacheDir string, use func(w
 	if err != nil {
 		return p.ModuleError(err)
 	}
-	eng, err := engine.New(engine.Options{CacheDir: cacheDir, Log: slog.New(slog.DiscardHandler)})
+	eng, err := engine.New(engine.Options{CacheDir: cacheDir, ChildCompiler: compiler.Available(), Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}

@@ -2,10 +2,10 @@ package engine
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -42,7 +42,8 @@ type entry struct {
 	turn  *semaphore.Weighted // held while it is read or filled, so that equal modules compile once
 }
 
-func openCache(dir string, log *slog.Logger) (*cache, error) {
+// openCache succeeds even if the folder cannot be made, since modules can run without it.
+func openCache(dir string, log *slog.Logger) *cache {
 	c := &cache{dir: filepath.Join(dir, "compiled"), temporary: dir == "", limit: maxCacheSize, log: log, entries: map[string]*entry{}}
 	var err error
 	if c.temporary {
@@ -51,13 +52,14 @@ func openCache(dir string, log *slog.Logger) (*cache, error) {
 		err = os.MkdirAll(c.dir, 0o700)
 	}
 	if err != nil {
-		return nil, unwritable(err)
+		c.warnUnwritable(err)
+		c.dir, c.temporary = os.DevNull, false // nothing can be read or written under it
 	}
-	return c, nil
+	return c
 }
 
-func unwritable(err error) error {
-	return fmt.Errorf("writing to the compile cache: %w; set the cache folder to one that is writable and has room", err)
+func (c *cache) warnUnwritable(err error) {
+	c.log.Warn("cannot write to the compile cache, so plugins load slowly; set --cache-dir to a folder that is writable and has room", "error", err)
 }
 
 func (c *cache) close() {
@@ -87,38 +89,34 @@ func (c *cache) guarded(key string) []byte {
 	return data
 }
 
-// with runs compile on an entry's folder, after removing the files in it that are damaged.
-func (c *cache) with(ctx context.Context, key string, guarded []byte, compile func(dir string) error) error {
-	c.mu.Lock()
-	turn := c.entries[key].turn
-	c.mu.Unlock()
-	if err := turn.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer turn.Release(1)
-
-	dir := filepath.Join(c.dir, key)
+// inspect removes the damaged files of an entry, and returns its folder and the size of its native code.
+// The folder is empty if a damaged file cannot be removed.
+func (c *cache) inspect(key string) (dir string, native int64) {
+	dir = filepath.Join(c.dir, key)
 	for _, path := range cachedFiles(dir) {
 		if !intact(path) {
 			c.log.Debug("discarding a damaged file of the compile cache", "path", path)
 			c.remove(path)
 			c.remove(path + checksumSuffix)
+			if !missing(path) {
+				return "", 0
+			}
+		} else if info, err := os.Stat(path); err == nil && info.Name() != guardedFile {
+			native += info.Size()
 		}
 	}
-	if err := compile(dir); err != nil {
-		if ctx.Err() == nil {
-			c.remove(dir)
-		}
-		return err
-	}
-	grew, err := complete(dir, guarded)
-	if err != nil {
-		c.log.Warn("cannot complete an entry of the compile cache", "error", err)
-	}
+	return dir, native
+}
+
+// keep completes the entry of a module whose code has just been written or read.
+func (c *cache) keep(s *stored) {
+	grew, err := complete(filepath.Join(c.dir, s.key), s.reader)
 	if grew {
+		if err != nil {
+			c.warnUnwritable(err)
+		}
 		c.trim()
 	}
-	return nil
 }
 
 // trim removes the least recently used entries until the cache fits its limit.
@@ -152,54 +150,70 @@ func folderSize(dir string) (total int64) {
 	return total
 }
 
-// stored is an open module's use of the cache. It has a copy of the guarded bytes in a file with no
-// name, so that the module can wake whatever happens to the cache.
+// stored is an open module's use of the cache. It has a copy of the guarded bytes, so that the module
+// can wake whatever happens to the cache: in a file with no name, or in memory if none can be written.
 type stored struct {
+	*entry
 	cache *cache
 	key   string
+	size  int64
 	file  *os.File
-	size  int
+	data  []byte
 }
 
-func (c *cache) store(key string, guarded []byte) (*stored, error) {
-	if err := os.MkdirAll(c.dir, 0o700); err != nil {
-		return nil, unwritable(err)
-	}
-	file, err := os.CreateTemp(c.dir, "open-*"+pinned.PartialSuffix)
-	if err != nil {
-		return nil, unwritable(err)
-	}
-	_ = os.Remove(file.Name()) // where an open file cannot be removed, close does it
-	s := &stored{cache: c, key: key, file: file, size: len(guarded)}
+func (c *cache) store(key string, guarded []byte) *stored {
+	s := &stored{cache: c, key: key, size: int64(len(guarded))}
 	c.mu.Lock()
 	if c.entries[key] == nil {
 		c.entries[key] = &entry{turn: semaphore.NewWeighted(1)}
 	}
-	c.entries[key].users++
+	s.entry = c.entries[key]
+	s.users++
 	c.mu.Unlock()
-	if _, err := file.Write(guarded); err != nil {
-		s.close()
-		return nil, unwritable(err)
+
+	_ = os.MkdirAll(c.dir, 0o700) // if it was deleted; CreateTemp reports a failure
+	var err error
+	s.file, err = os.CreateTemp(c.dir, "open-*"+pinned.PartialSuffix)
+	if err == nil {
+		_ = os.Remove(s.file.Name()) // where an open file cannot be removed, closeFile does it
+		_, err = s.file.Write(guarded)
 	}
-	return s, nil
+	if err != nil {
+		s.closeFile()
+		s.data = bytes.Clone(guarded) // without spare capacity
+	}
+	return s
+}
+
+func (s *stored) reader() io.Reader {
+	if s.file == nil {
+		return bytes.NewReader(s.data)
+	}
+	return io.NewSectionReader(s.file, 0, s.size)
 }
 
 func (s *stored) read() ([]byte, error) {
 	data := make([]byte, s.size)
-	if _, err := s.file.ReadAt(data, 0); err != nil {
+	if _, err := io.ReadFull(s.reader(), data); err != nil {
 		return nil, fmt.Errorf("reading the module back: %w", err)
 	}
 	return data, nil
 }
 
+func (s *stored) closeFile() {
+	if s.file != nil {
+		_ = s.file.Close() // its content is no longer wanted
+		s.cache.remove(s.file.Name())
+		s.file = nil
+	}
+}
+
 func (s *stored) close() {
-	_ = s.file.Close() // its content is no longer wanted
-	s.cache.remove(s.file.Name())
+	s.closeFile()
 	s.cache.mu.Lock()
 	defer s.cache.mu.Unlock()
-	e := s.cache.entries[s.key]
-	e.users--
-	if e.users == 0 {
+	s.users--
+	if s.users == 0 {
 		delete(s.cache.entries, s.key)
 	}
 }

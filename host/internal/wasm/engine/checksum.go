@@ -55,11 +55,17 @@ func missing(path string) bool {
 }
 
 // complete adds the guarded bytes and the checksums to an entry, marks it as used, and says whether it grew.
-func complete(dir string, guarded []byte) (grew bool, err error) {
+func complete(dir string, guarded func() io.Reader) (grew bool, err error) {
 	if path := filepath.Join(dir, guardedFile); missing(path) {
 		grew = true
-		// The checksum comes from memory and goes first, so a file that is half written never passes.
-		err = errors.Join(os.WriteFile(path+checksumSuffix, checksum(bytes.NewReader(guarded)), 0o600), os.WriteFile(path, guarded, 0o600))
+		// The checksum goes first, so a file that is half written never passes.
+		err = os.WriteFile(path+checksumSuffix, checksum(guarded()), 0o600)
+		file, failed := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+		if failed == nil {
+			_, failed = io.Copy(file, guarded())
+			failed = errors.Join(failed, file.Close())
+		}
+		err = errors.Join(err, failed)
 	}
 	for _, path := range cachedFiles(dir) {
 		if missing(path+checksumSuffix) && filepath.Base(path) != guardedFile {

@@ -5,58 +5,113 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"time"
 
+	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
 
-// loaded returns the code, and loads it first if it is not in memory. The caller counts as busy.
-func (m *Module) loaded(ctx context.Context) (*pinned.Code, error) {
-	if m.loading.Acquire(ctx, 1) != nil {
+// begin waits for the memory of a call on the instance, and returns its job with the module's code loaded.
+func (m *Module) begin(ctx context.Context, in *instance) (*memory.Job, error) {
+	job, err := m.beginIfLoaded(ctx, in)
+	if job != nil || err != nil {
+		return job, err
+	}
+	// No job is held here, since whoever has the turn may be waiting for memory.
+	if m.stored.turn.Acquire(ctx, 1) != nil {
 		return nil, fmt.Errorf("compiling the module: %w", context.Cause(ctx))
 	}
-	defer m.loading.Release(1)
-	m.mu.Lock()
-	c := m.code
-	m.mu.Unlock()
-	if c != nil {
-		return c, nil
+	defer m.stored.turn.Release(1)
+	job, err = m.beginIfLoaded(ctx, in)
+	if job != nil || err != nil {
+		return job, err
 	}
+
+	defer signal(m.engine.garbage)
 	started := time.Now()
-	c, err := m.load(ctx)
-	if err != nil {
-		return nil, err
+	job, err = m.loadCached(ctx, in)
+	if errors.Is(err, pinned.ErrNotCached) {
+		job, err = m.compile(ctx, in)
 	}
-	m.mu.Lock()
-	m.code = c
-	m.loads++
-	m.mu.Unlock()
-	m.engine.log.Debug("loaded the module", "plugin", m.name, "took", time.Since(started))
-	return c, nil
+	if err == nil {
+		m.engine.log.Debug("loaded the module", "plugin", m.name, "took", time.Since(started))
+	}
+	return job, err
 }
 
-// load gets the module's code from the disk cache, or compiles it. A cache that fails costs only time.
-func (m *Module) load(ctx context.Context) (c *pinned.Code, err error) {
-	defer signal(m.engine.garbage)
-	guarded, err := m.stored.read()
+// beginIfLoaded returns nil and no error if the code is not in memory, or was dropped during the wait.
+func (m *Module) beginIfLoaded(ctx context.Context, in *instance) (*memory.Job, error) {
+	codeBytes := func() int64 {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return m.codeBytes
+	}
+	before := codeBytes()
+	if before == 0 {
+		return nil, nil
+	}
+	job, err := m.engine.memory.Begin(ctx, m.claim(before, 0), in.wants(0, 0)...)
 	if err != nil {
+		return nil, needs("an instance", err)
+	}
+	if codeBytes() != before {
+		job.End()
+		return nil, nil
+	}
+	return job, nil
+}
+
+// loadCached reads the code from the disk cache, or fails with pinned.ErrNotCached.
+func (m *Module) loadCached(ctx context.Context, in *instance) (*memory.Job, error) {
+	dir, native := m.engine.cache.inspect(m.stored.key)
+	if native == 0 {
+		return nil, pinned.ErrNotCached
+	}
+	return m.load(ctx, in, "loading the module", native, 2*m.stored.size, func(guarded []byte) (*pinned.Code, error) {
+		if m.engine.reading.Acquire(ctx, 1) != nil {
+			return nil, fmt.Errorf("loading the module: %w", context.Cause(ctx))
+		}
+		defer m.engine.reading.Release(1)
+		code, err := pinned.Load(guarded, dir, hostFunctions())
+		if err != nil {
+			return nil, pinned.ErrNotCached // compiling finds out what is wrong
+		}
+		m.engine.cache.keep(m.stored)
+		return code, nil
+	})
+}
+
+// load begins a call's job with room for native bytes of code and for build's scratch memory, and installs what build returns.
+func (m *Module) load(ctx context.Context, in *instance, what string, native, scratch int64, build func(guarded []byte) (*pinned.Code, error)) (*memory.Job, error) {
+	// wazero keeps a copy of the Wasm, and records of its functions and types.
+	decoded := m.stored.size*3/2 + 1<<19
+	block := m.engine.memory.NewBlock(memory.BlockOptions{Owner: m.name, Use: memory.Compiling})
+	defer block.Close()
+	wants := append(in.wants(native, decoded), memory.Want{Block: block, Size: scratch})
+	job, err := m.engine.memory.Begin(ctx, m.claim(native+decoded, scratch), wants...)
+	if err != nil {
+		return nil, needs(what, err)
+	}
+	var code *pinned.Code
+	guarded, err := m.stored.read()
+	if err == nil {
+		code, err = build(guarded)
+	}
+	if err != nil {
+		m.native.Shrink(0)
+		m.decoded.Shrink(0)
+		job.End()
 		return nil, err
 	}
-	err = m.engine.cache.with(ctx, m.stored.key, guarded, func(dir string) (err error) {
-		c, err = pinned.Compile(ctx, guarded, dir, hostFunctions())
-		return err
-	})
-	if errors.Is(err, pinned.ErrCache) {
-		m.engine.log.Warn("compiling without the cache", "plugin", m.name, "error", err)
-		c, err = pinned.Compile(ctx, guarded, "", hostFunctions())
-	}
-	switch {
-	case err == nil:
-		return c, nil
-	case ctx.Err() != nil:
-		return nil, fmt.Errorf("compiling the module: %w", context.Cause(ctx))
-	}
-	return nil, fmt.Errorf("the module is not valid WebAssembly: %s; build it again", firstLine(err.Error()))
+	uncached := missing(filepath.Join(m.engine.cache.dir, m.stored.key, guardedFile))
+	// To run again, the module needs to be loaded, and some room for an instance to grow.
+	m.native.Expect(native + decoded + max(2*m.stored.size+m.initialMemory, min(m.limits.Memory, 2*m.initialMemory)))
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.code, m.codeBytes, m.uncached = code, native+decoded, uncached
+	m.loads++
+	return job, nil
 }
 
 // page lets the kernel drop the parts of an instance's code that do not run.
@@ -69,9 +124,15 @@ func (m *Module) page(in *instance) {
 
 // unload drops the code. The caller holds m.mu, and no instance is left.
 func (m *Module) unload() {
-	if m.code != nil {
-		m.code.Close()
-		m.code = nil
-		signal(m.engine.garbage)
+	if m.code == nil {
+		return
 	}
+	m.code.Close()
+	m.code, m.codeBytes = nil, 0
+	if m.engine.memory.Limited() {
+		runtime.GC() // unmaps the code, whose place may be granted at once
+	}
+	m.native.Shrink(0)
+	m.decoded.Shrink(0)
+	signal(m.engine.garbage)
 }

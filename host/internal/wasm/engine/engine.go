@@ -3,10 +3,9 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,6 +13,8 @@ import (
 
 	extism "github.com/extism/go-sdk"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/davit-run/davit/host/internal/memory"
 )
 
 // MaxModuleSize is the size in bytes of the largest module.
@@ -42,12 +43,16 @@ type Options struct {
 	CacheDir string
 	// IdleTimeout is how long an instance, and then a module's code, stays in memory unused. 0 is for ever.
 	IdleTimeout time.Duration
-	Log         *slog.Logger
+	// Memory counts code, instances and compilations. If it is nil, they have no budget.
+	Memory *memory.Account
+	// ChildCompiler compiles in child processes, which needs a program that calls compiler.Serve.
+	ChildCompiler bool
+	Log           *slog.Logger
 }
 
 // Limits bounds a module.
 type Limits struct {
-	// Memory is the most bytes of one instance, counting the guest's memory and Extism's.
+	// Memory is the most bytes of one instance, counting the guest's memory, Extism's and a deep call stack.
 	Memory int64
 	// Timeout is the deadline of one call.
 	Timeout time.Duration
@@ -57,12 +62,16 @@ type Limits struct {
 
 // Engine compiles modules, and unloads those that are idle. It is safe for concurrent use.
 type Engine struct {
-	cache       *cache
-	log         *slog.Logger
-	idleTimeout time.Duration
-	warm        atomic.Bool
-	ahead       atomic.Int64 // of the guests' clocks, as a time.Duration
-	active      atomic.Int64 // modules with a busy call
+	cache              *cache
+	log                *slog.Logger
+	idleTimeout        time.Duration
+	memory             *memory.Account
+	childCompiler      bool
+	compileTime        func(size int64) time.Duration // the limit for a module
+	reading, compiling *semaphore.Weighted            // bound the work that no budget may be there to bound
+	warm               atomic.Bool
+	ahead              atomic.Int64 // of the guests' clocks, as a time.Duration
+	active             atomic.Int64 // modules with a busy call
 
 	ctx     context.Context // ends on Close
 	cancel  context.CancelCauseFunc
@@ -70,8 +79,9 @@ type Engine struct {
 	warmed  chan struct{} // KeepWarm was turned on
 	garbage chan struct{} // there is memory to give back
 
-	mu      sync.Mutex
-	modules map[*Module]struct{}
+	mu       sync.Mutex
+	modules  map[*Module]struct{}
+	setbacks map[string]setback // by cache key
 }
 
 // New opens the cache and starts the goroutines that Close stops.
@@ -79,14 +89,15 @@ func New(o Options) (*Engine, error) {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
-	c, err := openCache(o.CacheDir, o.Log)
-	if err != nil {
-		return nil, err
+	if o.Memory == nil {
+		o.Memory = memory.New(0, nil)
 	}
 	// Extism has one level for the process, and drops what its PDKs log until that is set.
 	extism.SetLogLevel(extism.LogLevelInfo)
 	e := &Engine{
-		cache: c, log: o.Log, idleTimeout: o.IdleTimeout, modules: map[*Module]struct{}{},
+		memory: o.Memory, childCompiler: o.ChildCompiler, compileTime: compileTime, setbacks: map[string]setback{},
+		reading: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))), compiling: semaphore.NewWeighted(compilations),
+		cache: openCache(o.CacheDir, o.Log), log: o.Log, idleTimeout: o.IdleTimeout, modules: map[*Module]struct{}{},
 		warmed: make(chan struct{}, 1), garbage: make(chan struct{}, 1),
 	}
 	e.ctx, e.cancel = context.WithCancelCause(context.Background())
@@ -103,41 +114,6 @@ func (e *Engine) Close() {
 		m.Close()
 	}
 	e.cache.close()
-}
-
-// Compile guards, compiles and links a module, but runs none of it. The Module does not keep wasm in
-// memory. An error is one line that says what is wrong with the module and how to fix it.
-func (e *Engine) Compile(ctx context.Context, name string, wasm []byte, limits Limits) (*Module, error) {
-	if limits.Memory <= 0 || limits.Timeout <= 0 || limits.Instances <= 0 {
-		return nil, errors.New("the limits on memory, time and concurrency must all be above zero")
-	}
-	if len(wasm) > MaxModuleSize {
-		return nil, fmt.Errorf("the module has %d bytes, and the limit is %d MiB; build it without debug information (-ldflags='-s -w') or with fewer dependencies", len(wasm), MaxModuleSize>>20)
-	}
-	key := cacheKey(wasm)
-	guarded, route, err := prepare(e.cache, key, wasm, limits)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := e.cache.store(key, guarded)
-	if err != nil {
-		return nil, err
-	}
-	m := &Module{
-		engine: e, name: name, limits: limits, route: route, stored: stored,
-		slots: semaphore.NewWeighted(int64(limits.Instances)), loading: semaphore.NewWeighted(1),
-	}
-	m.ctx, m.cancel = context.WithCancelCause(context.Background())
-	e.mu.Lock()
-	e.modules[m] = struct{}{}
-	e.mu.Unlock()
-	// Making an instance compiles the module, and finds the imports that the host lacks.
-	err = m.use(ctx, func(context.Context, *instance) error { return context.Cause(e.ctx) })
-	if err != nil {
-		m.Close()
-		return nil, err
-	}
-	return m, nil
 }
 
 func (e *Engine) list() []*Module {

@@ -44,7 +44,12 @@ func (in *instance) cause(line, printed string) error {
 		return fmt.Errorf("was stopped at its deadline of %v; make it do less, or raise spec.limits.timeout", limits.Timeout)
 	case ended != nil:
 		return fmt.Errorf("was stopped: %w", ended)
-	case in.depth != nil && in.depth.Get() > guard.MaxDepth || line == pinned.StackOverflow || crash == "fatal error: stack overflow":
+	case in.refusal != nil:
+		return in.refusal
+	case line == pinned.StackOverflow:
+		signal(in.module.engine.garbage)
+		return fmt.Errorf("ended in a stack overflow at its memory limit of %s; look for recursion without an end", size(limits.Memory))
+	case in.depth != nil && guard.TooDeep(in.depth.Get()) || crash == "fatal error: stack overflow":
 		signal(in.module.engine.garbage) // the native stack was on the Go heap
 		return errors.New("ended in a stack overflow; look for recursion without an end")
 	case in.memories.Exceeded && strings.Contains(printed, "runtime.newstack"):

@@ -15,9 +15,13 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/wasm/compiler"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	compiler.Serve()
+	goleak.VerifyTestMain(m)
+}
 
 func TestAnIdleModuleIsUnloadedAndWakesOnTheNextCall(t *testing.T) {
 	m := start(t, newEngine(t, Options{IdleTimeout: 20 * time.Millisecond}), relays()["direct"].Bytes(), testLimits)
@@ -176,15 +180,6 @@ func TestTheCacheDropsItsOldestClosedEntries(t *testing.T) {
 			t.Errorf("entry %d: gone is %v, want %v", i, !want, want)
 		}
 	}
-}
-
-func TestACacheFolderThatCannotBeMadeIsReported(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(file, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	_, err := New(Options{CacheDir: file})
-	wantCause(t, err, "set the cache folder")
 }
 
 func TestCompilingCanBeCancelled(t *testing.T) {

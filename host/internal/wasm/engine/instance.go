@@ -11,28 +11,41 @@ import (
 	"github.com/tetratelabs/wazero/api"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/wasm/guard"
 	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
 
-// instance is one copy of a guest's state. It serves one call at a time.
+// instance is one copy of a guest's state. It serves one call at a time. Whenever it is in no job, the
+// memory account can have it emptied, under the module's lock, and the next call then starts afresh.
 type instance struct {
-	module         *Module
-	wasm           *pinned.Instance
-	memories       pinned.Memories
-	depth          api.MutableGlobal // guard.ExportDepth, once the guest has started
-	stdout, stderr output
+	module *Module
+	// The instance in the account: its linear memories, and its call stack.
+	linear, stack *memory.Block
+	job           *memory.Job // of the running call
+	broken        bool        // it faulted or was told to stop, and must not be used again
+	lastUsed      time.Time
 
-	started  bool
-	broken   bool // it faulted or was told to stop, and must not be used again
-	lastUsed time.Time
-
+	state
 	exchange
+}
+
+// state is what an instance loses when it is emptied.
+type state struct {
+	wasm                    *pinned.Instance // nil while it is empty
+	memories                *pinned.Memories
+	linearBytes, stackBytes int64
+	depth                   api.MutableGlobal // guard.ExportDepth, once the guest has started
+	stdout, stderr          output
+	started                 bool
 }
 
 // exchange is the state of the running call.
 type exchange struct {
-	ctx      context.Context
+	caller   context.Context
+	ctx      context.Context // caller with the deadline
+	disarm   func()          // ends ctx, and waits until nothing can stop the guest any more
+	refusal  error           // why the memory budget refused growth
 	call     Call
 	waiting  []byte // what davit_direct_read returns
 	returned []byte // what davit_direct_return was given
@@ -43,30 +56,48 @@ type instanceKey struct{}
 
 func instanceOf(ctx context.Context) *instance { return ctx.Value(instanceKey{}).(*instance) }
 
-// instantiate makes an instance. None of the guest's code runs yet.
-func (m *Module) instantiate(ctx context.Context) (*instance, error) {
-	c, err := m.loaded(ctx)
-	if err != nil {
-		return nil, err
-	}
-	in := &instance{module: m, memories: pinned.Memories{Limit: m.limits.Memory, Total: &m.memory}}
+// instantiate fills an empty instance. None of the guest's code runs yet.
+func (in *instance) instantiate(ctx context.Context) error {
+	m := in.module
+	m.mu.Lock()
+	code := m.code
+	m.mu.Unlock()
+	memories := &pinned.Memories{Limit: m.limits.Memory, Grow: in.growLinear, Stack: in.growStack}
 	// wazero's defaults are a fake clock, fixed random numbers, no files, no environment and no sockets.
 	config := wazero.NewModuleConfig().WithArgs(m.name).WithStdout(&in.stdout).WithStderr(&in.stderr).
 		WithWalltime(m.engine.walltime, 1000).WithNanotime(m.engine.nanotime, 1).WithNanosleep(in.sleep).WithRandSource(rand.Reader)
-	in.wasm, err = c.Instantiate(ctx, extism.PluginInstanceConfig{ModuleConfig: config}, &in.memories)
+	wasm, err := code.Instantiate(ctx, extism.PluginInstanceConfig{ModuleConfig: config}, memories)
 	if err != nil {
-		in.memories.Release()
-		return nil, fmt.Errorf("the module cannot be linked: %s; use only the imports of WASI preview 1, Extism and Davit, with their signatures", firstLine(err.Error()))
+		memories.Release()
+		return fmt.Errorf("the module cannot be linked: %s; use only the imports of WASI preview 1, Extism and Davit, with their signatures", firstLine(err.Error()))
 	}
-	in.wasm.SetLogger(in.logExtism)
-	m.instances.Add(1)
-	return in, nil
+	wasm.SetLogger(in.logExtism)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	in.state = state{wasm: wasm, memories: memories, linearBytes: m.initialMemory}
+	m.memory.Add(in.linearBytes)
+	m.live[in] = struct{}{}
+	return nil
 }
 
+// empty frees the guest's state. The caller holds the module's lock.
+func (in *instance) empty() {
+	if in.wasm != nil {
+		_ = in.wasm.Close(context.Background()) // it has no files that could fail to close
+		in.memories.Release()
+		in.module.memory.Add(-in.linearBytes - in.stackBytes)
+		delete(in.module.live, in)
+		in.state = state{}
+	}
+	in.linear.Shrink(0)
+	in.stack.Shrink(0)
+}
+
+// close ends the instance. The caller holds the module's lock.
 func (in *instance) close() {
-	_ = in.wasm.Close(context.Background()) // it has no files that could fail to close
-	in.memories.Release()
-	in.module.instances.Add(-1)
+	in.empty()
+	in.linear.Close()
+	in.stack.Close()
 }
 
 // stop makes the running call trap. It is the only method that other goroutines call.
@@ -105,6 +136,24 @@ func (in *instance) enterHost() func() {
 	}
 }
 
+// arm gives the call a deadline, at which the guest is stopped, as it is when the caller gives up.
+func (in *instance) arm(timeout time.Duration) {
+	ctx, cancel := context.WithTimeoutCause(in.caller, timeout, errDeadline)
+	stopped := make(chan struct{})
+	prevent := context.AfterFunc(ctx, func() {
+		in.stop()
+		close(stopped)
+	})
+	in.ctx, in.disarm = ctx, func() {
+		prevented := prevent()
+		if !prevented {
+			<-stopped
+			in.broken = true
+		}
+		cancel()
+	}
+}
+
 // invoke calls an export under the deadline.
 func (in *instance) invoke(ctx context.Context, export string, request []byte, call Call) ([]byte, error) {
 	if len(request) > abi.MaxHostMessage {
@@ -113,25 +162,15 @@ func (in *instance) invoke(ctx context.Context, export string, request []byte, c
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("%s was not started: %w", export, context.Cause(ctx))
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, in.module.limits.Timeout, errDeadline)
-	defer cancel()
-	in.exchange = exchange{ctx: ctx, call: call, waiting: request}
+	in.exchange = exchange{caller: ctx, call: call, waiting: request}
 	defer func() { in.exchange = exchange{} }()
 	in.memories.Exceeded = false
 
-	stopped := make(chan struct{})
-	disarm := context.AfterFunc(ctx, func() {
-		in.stop()
-		close(stopped)
-	})
+	in.arm(in.module.limits.Timeout)
+	defer func() { in.disarm() }()
 	started := time.Now()
 	result, err := in.enter(context.WithValue(ctx, instanceKey{}, in), export, request)
 	in.module.guestTime.Add(int64(time.Since(started) - in.inHost))
-	disarmed := disarm()
-	if !disarmed {
-		<-stopped
-		in.broken = true
-	}
 	if err != nil {
 		in.broken = true
 		return nil, in.fault(export, err)
@@ -144,7 +183,7 @@ func (in *instance) invoke(ctx context.Context, export string, request []byte, c
 func (in *instance) enter(ctx context.Context, export string, request []byte) (output []byte, err error) {
 	if !in.started {
 		in.started = true
-		err = in.wasm.Start(ctx)
+		err = in.wasm.Start(context.WithValue(in.ctx, instanceKey{}, in))
 		if guest := in.wasm.Guest(); guest != nil {
 			in.depth = guest.ExportedGlobal(guard.ExportDepth).(api.MutableGlobal)
 		}

@@ -33,28 +33,20 @@ type route struct {
 	kernel bool
 }
 
-// prepare returns the guarded form of a module, from the cache if it is there, after checking
-// everything that can be checked before the slow work of compiling.
-func prepare(c *cache, key string, wasm []byte, limits Limits) ([]byte, route, error) {
+// check finds all that can be found wrong with a module before the slow work of compiling.
+func check(wasm []byte, limits Limits) (guard.Interface, route, error) {
 	declared, err := guard.Inspect(wasm)
 	if err != nil {
-		return nil, route{}, err
+		return declared, route{}, err
 	}
 	if err := checkExports(declared); err != nil {
-		return nil, route{}, err
+		return declared, route{}, err
 	}
 	r, err := checkImports(declared)
-	if err != nil {
-		return nil, r, err
+	if need := declared.InitialMemory + pinned.KernelMemory; err == nil && need > limits.Memory {
+		err = fmt.Errorf("the module needs %s of memory to start, and its limit is %s; raise spec.limits.memory", size(need), size(limits.Memory))
 	}
-	if need := declared.InitialMemory + pinned.KernelMemory; need > limits.Memory {
-		return nil, r, fmt.Errorf("the module needs %s of memory to start, and its limit is %s; raise spec.limits.memory", size(need), size(limits.Memory))
-	}
-	guarded := c.guarded(key)
-	if guarded == nil {
-		guarded, err = guard.Rewrite(wasm)
-	}
-	return guarded, r, err
+	return declared, r, err
 }
 
 func checkExports(declared guard.Interface) error {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
 
@@ -24,25 +25,33 @@ type Module struct {
 	limits Limits
 	route  route
 	stored *stored
+	// initialMemory is what an instance starts with, and codeSize the size of the module's functions.
+	initialMemory, codeSize int64
+	// The module's memory in the account: its native code, wazero's copy of its Wasm, and stored.data.
+	native, decoded, kept *memory.Block
 
 	ctx     context.Context // ends on Close
 	cancel  context.CancelCauseFunc
 	slots   *semaphore.Weighted // one for each running call
-	loading *semaphore.Weighted // held while the code is read from the cache
 	calls   sync.WaitGroup
 	closing sync.Once
 
-	instances, memory, guestTime atomic.Int64
-	blocked                      atomic.Int64 // busy instances that wait for the host
+	memory, guestTime atomic.Int64
+	blocked           atomic.Int64 // busy instances that wait for the host
+	tried             atomic.Bool  // a call other than davit_init has ended, so largest says what calls need
 
-	mu       sync.Mutex
-	code     *pinned.Code     // nil while unloaded, which needs busy == 0 and no idle instance
-	idle     []*instance      // least recently used first, so that spare ones reach the idle timeout
-	busy     int              // calls that have an instance, or are making one
-	waiting  []chan *instance // calls that wait for a busy instance, oldest first
-	loads    uint64           // how often code was set
-	lastUsed time.Time
-	setup    *setup
+	mu        sync.Mutex
+	code      *pinned.Code           // nil while unloaded
+	codeBytes int64                  // what native and decoded hold while the code is loaded
+	uncached  bool                   // the code could not be cached, so a wake would compile it again
+	largest   int64                  // the most that an instance has asked for
+	live      map[*instance]struct{} // the instances of code, idle or not
+	idle      []*instance            // least recently used first, so that spare ones reach the idle timeout
+	busy      int                    // calls that have an instance, or are making one
+	waiting   []chan *instance       // calls that wait for a busy instance, oldest first
+	loads     uint64                 // how often code was set
+	lastUsed  time.Time
+	setup     *setup
 }
 
 // setup is the first davit_init, which every later instance must repeat.
@@ -55,7 +64,7 @@ type setup struct {
 // Stats describes a Module at one moment.
 type Stats struct {
 	Instances int
-	// MemoryBytes is the size of the instances' memories, not all of which need be resident.
+	// MemoryBytes is the size of the instances' memories and deep call stacks, not all of which need be resident.
 	MemoryBytes int64
 	// Loaded says that the compiled code is in memory.
 	Loaded bool
@@ -77,6 +86,7 @@ func (m *Module) Invoke(ctx context.Context, export string, input []byte, call C
 			return err
 		}
 		output, err = in.invoke(ctx, export, input, call)
+		m.tried.Store(true)
 		return err
 	})
 	return output, err
@@ -121,7 +131,7 @@ func (m *Module) Stats() Stats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return Stats{
-		Instances: int(m.instances.Load()), MemoryBytes: m.memory.Load(), Loaded: m.code != nil,
+		Instances: len(m.live), MemoryBytes: m.memory.Load(), Loaded: m.code != nil,
 		GuestTime: time.Duration(m.guestTime.Load()), Wakes: m.loads - 1,
 	}
 }
@@ -145,5 +155,8 @@ func (m *Module) Close() {
 		m.idle, m.setup = nil, nil
 		m.unload()
 		m.stored.close()
+		for _, block := range [...]*memory.Block{m.native, m.decoded, m.kept} {
+			block.Close()
+		}
 	})
 }

@@ -30,10 +30,18 @@ func (m *Module) use(ctx context.Context, f func(context.Context, *instance) err
 	if err != nil {
 		return err
 	}
-	defer func() { m.giveBack(in) }()
 	if in == nil {
-		in, err = m.instantiate(ctx)
-		if err != nil {
+		in = m.newInstance()
+	}
+	defer m.giveBack(in)
+	job, err := m.begin(ctx, in)
+	if err != nil {
+		return err
+	}
+	defer job.End()
+	in.job = job
+	if in.wasm == nil {
+		if err := in.instantiate(ctx); err != nil {
 			return err
 		}
 	}
@@ -95,12 +103,12 @@ func (m *Module) await(ctx context.Context) (in *instance, err error) {
 
 // giveBack passes a call's instance, or its right to make one, to the call that has waited longest.
 func (m *Module) giveBack(in *instance) {
-	if in != nil && in.broken {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if in != nil && (in.broken || in.wasm == nil) {
 		in.close()
 		in = nil
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if len(m.waiting) > 0 {
 		m.waiting[0] <- in
 		m.waiting = slices.Delete(m.waiting, 0, 1)

@@ -11,6 +11,12 @@ const (
 	refill       = 1 << 16
 	bytesPerUnit = 256
 	bulkShift    = 7
+
+	// The low 16 bits of the depth count the nested calls. The high 16 add up the sizes of their
+	// functions, in units of bytesPerWeight, and ExportDeeper is called when they overflow.
+	depthMask               = 1<<16 - 1
+	bytesPerWeight          = 8
+	leastWeight, mostWeight = 1 << 9, 1<<15 - 1
 )
 
 // rewriter adds the checks to a module's code.
@@ -18,7 +24,7 @@ type rewriter struct {
 	*module
 	// The indexes of the added globals and functions.
 	fuel, stop, depth, length int
-	refuel, enter             int
+	deeper, refuel, enter     int
 	// references maps each function that ref.func names to its place in referenced.
 	references map[uint64]int
 	referenced []uint64
@@ -113,7 +119,7 @@ func (w *rewriter) function(out []byte, r *reader, params int) []byte {
 	}
 	var prologue []byte
 	if calls {
-		prologue = w.descend(own)
+		prologue = w.descend(own, len(r.data))
 	}
 	if !covered && (calls || len(r.data) > bytesPerUnit) {
 		prologue = append(prologue, check...)
@@ -138,12 +144,19 @@ func (w *rewriter) addLocal(out []byte, r *reader, params int) ([]byte, int) {
 	return append(append(appendNumber(out, groups+1), r.data[start:r.pos]...), 1, typeI32), params + int(locals)
 }
 
-// descend keeps the function's own depth in a local, and traps if it is too great. The function
-// passes it on through the global before each call, so nothing has to be undone on the way out.
-func (w *rewriter) descend(local int) []byte {
-	b := appendNumber(append(appendConst(getGlobal(nil, w.depth), 1), opI32Add, opLocalTee), local)
-	b = append(appendConst(b, MaxDepth), opI32GtU, opIf, typeEmpty)
-	return append(setGlobal(appendConst(b, MaxDepth+1), w.depth), opUnreachable, opEnd)
+// descend keeps the function's own depth in a local. The function passes it on through the global
+// before each call, so nothing has to be undone on the way out.
+func (w *rewriter) descend(local, size int) []byte {
+	step := min(max(size/bytesPerWeight, leastWeight), mostWeight)<<16 | 1
+	b := appendNumber(append(appendConst(getGlobal(nil, w.depth), step), opI32Add, opLocalTee), local)
+	b = append(appendConst(b, step), opI32LtU, opIf, typeEmpty, opLocalGet)
+	return append(appendNumber(append(setGlobal(appendNumber(b, local), w.depth), opCall), w.deeper), opEnd)
+}
+
+// deeperBody traps if the calls are nested too deeply.
+func (w *rewriter) deeperBody() []byte {
+	b := append(appendConst(getGlobal([]byte{0}, w.depth), depthMask), opI32And)
+	return append(appendConst(b, MaxDepth), opI32GtU, opIf, typeEmpty, opUnreachable, opEnd, opEnd)
 }
 
 func getGlobal(b []byte, global int) []byte {

@@ -11,7 +11,7 @@ import (
 )
 
 // Version changes whenever Rewrite gives another output for the same input, so that caches miss.
-const Version = "5"
+const Version = "6"
 
 // The exports that Rewrite adds. They replace any of the same name.
 const (
@@ -19,18 +19,22 @@ const (
 	ExportStop = "davit.stop"
 	// ExportFuel is a mutable i32 global. Setting it to 0 brings the next refuelling forward.
 	ExportFuel = "davit.fuel"
-	// ExportDepth is a mutable i32 global, to set to 0 before each call. After a trap it is above
-	// MaxDepth if that was the cause.
+	// ExportDepth is a mutable i32 global, to set to 0 before each call. See TooDeep.
 	ExportDepth = "davit.depth"
+	// ExportDeeper is a function that the guest calls each time its stack has grown by 128 calls, or by
+	// fewer calls of large functions. The host can listen for it to measure the stack.
+	ExportDeeper = "davit.deeper"
 	// ExportStart is a function to call first. It runs the module's start function, which would
 	// otherwise run during instantiation, before the host can reach ExportStop. It has the name that
 	// Extism calls without first initialising the guest.
 	ExportStart = "_start"
 )
 
-// MaxDepth is how deeply calls may nest. wazero's own limit lets one runaway recursion take more than
-// 100 MB of the host's heap.
+// MaxDepth is how deeply calls may nest. It is checked in ExportDeeper.
 const MaxDepth = 50_000
+
+// TooDeep reports, from the value of ExportDepth after a trap, whether MaxDepth was the cause.
+func TooDeep(depth uint64) bool { return depth&depthMask > MaxDepth }
 
 // Limits on what a module declares. wazero allocates for these outside the guest's memory.
 const (
@@ -52,6 +56,8 @@ type Interface struct {
 	Exports map[string]string
 	// InitialMemory is the size in bytes with which the memory starts.
 	InitialMemory int64
+	// CodeSize is the size in bytes of the functions' bodies.
+	CodeSize int64
 }
 
 // Import is an imported function.
@@ -65,6 +71,7 @@ func Inspect(wasm []byte) (Interface, error) {
 	if err != nil {
 		return Interface{}, err
 	}
+	m.CodeSize = int64(len(m.sections[secCode]))
 	return m.Interface, nil
 }
 
@@ -81,16 +88,16 @@ func Rewrite(wasm []byte) ([]byte, error) {
 	w := &rewriter{
 		module: m, references: map[uint64]int{},
 		fuel: m.globals, stop: m.globals + 1, depth: m.globals + 2, length: m.globals + 3,
-		refuel: len(m.functions), enter: len(m.functions) + 1,
+		deeper: len(m.functions), refuel: len(m.functions) + 1, enter: len(m.functions) + 2,
 	}
 	code, err := w.code()
 	if err != nil {
 		return nil, err
 	}
-	code = appendSized(appendSized(code, w.refuelBody()), w.enterBody())
-	m.sections[secCode] = append(appendNumber(nil, len(m.functions)-len(m.Imports)+2), code...)
+	code = appendSized(appendSized(appendSized(code, w.deeperBody()), w.refuelBody()), w.enterBody())
+	m.sections[secCode] = append(appendNumber(nil, len(m.functions)-len(m.Imports)+3), code...)
 	m.extend(secType, 1, []byte{typeFunc, 0, 0})
-	m.extend(secFunction, 2, appendNumber(appendNumber(nil, len(m.types)), len(m.types)))
+	m.extend(secFunction, 3, bytes.Repeat(appendNumber(nil, len(m.types)), 3))
 	m.extend(secGlobal, 4+len(w.referenced), w.addedGlobals())
 	m.sections[secTable] = m.boundedTables()
 	m.sections[secData] = m.joinedData()
@@ -129,10 +136,11 @@ func (m *module) boundedTables() []byte {
 }
 
 func (w *rewriter) allExports() []byte {
-	b := append(appendNumber(nil, len(w.exports)+4), bytes.Join(w.exports, nil)...)
+	b := append(appendNumber(nil, len(w.exports)+5), bytes.Join(w.exports, nil)...)
 	b = appendNumber(append(appendSized(b, []byte(ExportStop)), kindGlobal), w.stop)
 	b = appendNumber(append(appendSized(b, []byte(ExportFuel)), kindGlobal), w.fuel)
 	b = appendNumber(append(appendSized(b, []byte(ExportDepth)), kindGlobal), w.depth)
+	b = appendNumber(append(appendSized(b, []byte(ExportDeeper)), kindFunction), w.deeper)
 	return appendNumber(append(appendSized(b, []byte(ExportStart)), kindFunction), w.enter)
 }
 

@@ -24,9 +24,11 @@ const (
 	opI32Const     = 0x41
 	opI32Eqz       = 0x45
 	opI32LtS       = 0x48
+	opI32LtU       = 0x49
 	opI32GtU       = 0x4b
 	opI32Add       = 0x6a
 	opI32Sub       = 0x6b
+	opI32And       = 0x71
 	opI32ShrU      = 0x76
 	opRefFunc      = 0xd2
 	opMisc         = 0xfc

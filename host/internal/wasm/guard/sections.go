@@ -130,7 +130,7 @@ func (m *module) readExports(r *reader) {
 		default:
 			r.u32()
 		}
-		if name != ExportStart && name != ExportFuel && name != ExportStop && name != ExportDepth {
+		if name != ExportStart && name != ExportFuel && name != ExportStop && name != ExportDepth && name != ExportDeeper {
 			m.exports = append(m.exports, r.data[start:r.pos])
 		}
 	})

@@ -23,6 +23,9 @@ const PartialSuffix = ".tmp"
 // ErrCache marks a failure of the cache folder, and not of the module.
 var ErrCache = errors.New("the cache cannot be used")
 
+// ErrNotCached says that the cache lacks the code for this module, this processor and this wazero.
+var ErrNotCached = errors.New("the code is not in the cache")
+
 // Code is a module's native code in memory.
 type Code struct {
 	plugin *extism.CompiledPlugin
@@ -59,6 +62,14 @@ func Compile(ctx context.Context, guarded []byte, dir string, imports []extism.H
 		err = fmt.Errorf("%w: %w", ErrCache, err)
 	}
 	return c, err
+}
+
+// Load reads the code from wazero's cache in dir, and never compiles. wazero looks at the context only
+// when it starts to compile, so one that has already ended stops just that.
+func Load(guarded []byte, dir string, imports []extism.HostFunction) (*Code, error) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	cancel(ErrNotCached)
+	return Compile(ctx, guarded, dir, imports)
 }
 
 // Close drops the code, whose instances must be closed. wazero unmaps it in a finalizer, so its memory

@@ -2,6 +2,8 @@ package pinned
 
 import (
 	"context"
+	"errors"
+	"reflect"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -18,6 +20,7 @@ import (
 type Instance struct {
 	*extism.Plugin
 	code         *Code
+	memories     *Memories
 	guest        atomic.Pointer[api.Module] // set by Start
 	exports      map[string]api.Function    // kept because wazero gives each lookup a new stack
 	lastFunction uintptr                    // an address in the last function of the code, set by Start
@@ -28,13 +31,26 @@ type instanceKey struct{}
 // Instantiate makes an instance in the given memories. None of the guest's code runs yet.
 func (c *Code) Instantiate(ctx context.Context, config extism.PluginInstanceConfig, memories *Memories) (*Instance, error) {
 	plugin, err := c.plugin.Instance(experimental.WithMemoryAllocator(ctx, memories), config)
-	return &Instance{Plugin: plugin, code: c, exports: map[string]api.Function{}}, err
+	return &Instance{Plugin: plugin, code: c, memories: memories, exports: map[string]api.Function{}}, err
 }
 
 // Start runs the module's start function. It must be the first call.
 func (in *Instance) Start(ctx context.Context) error {
-	_, _, err := in.Call(context.WithValue(ctx, instanceKey{}, in), guard.ExportStart, nil)
+	_, _, err := in.Call(ctx, guard.ExportStart, nil)
 	return err
+}
+
+func (in *Instance) forListeners(ctx context.Context) context.Context {
+	return experimental.WithSnapshotter(context.WithValue(ctx, instanceKey{}, in))
+}
+
+// measureStack reports the size of the native stack, a slice on Go's heap that wazero doubles when it is
+// full. The snapshotter is wazero's record of the running call, which holds that slice.
+func measureStack(ctx context.Context, _ api.Module, _ api.FunctionDefinition, _ []uint64, _ experimental.StackIterator) {
+	size := reflect.ValueOf(experimental.GetSnapshotter(ctx)).Elem().FieldByName("stack").Len()
+	if !ctx.Value(instanceKey{}).(*Instance).memories.Stack(int64(size)) {
+		panic(errStack)
+	}
 }
 
 // attach listens for the start function, since only a listener is shown the guest module.
@@ -59,7 +75,7 @@ func (in *Instance) Guest() api.Module {
 
 // Call runs an export through Extism, which resets its blocks, and runs _initialize before the first export.
 func (in *Instance) Call(ctx context.Context, export string, input []byte) (status uint32, output []byte, err error) {
-	status, output, err = in.CallWithContext(ctx, export, input)
+	status, output, err = in.CallWithContext(in.forListeners(ctx), export, input)
 	if guest := in.Guest(); err == nil && guest != nil && guest.IsClosed() {
 		err = sys.NewExitError(0) // Extism takes this exit for success
 	}
@@ -73,14 +89,15 @@ func (in *Instance) CallDirectly(ctx context.Context, export string) (status uin
 	}
 	var stack [1]uint64
 	// Extism's wrapper around each host function insists on this value.
-	err = in.exports[export].CallWithStack(context.WithValue(ctx, extism.PluginCtxKey("plugin"), in.Plugin), stack[:])
+	err = in.exports[export].CallWithStack(context.WithValue(in.forListeners(ctx), extism.PluginCtxKey("plugin"), in.Plugin), stack[:])
 	return api.DecodeU32(stack[0]), err
 }
 
-// StackOverflow is the cause that Explain gives when wazero's own limit on the stack was reached.
+// StackOverflow is the cause that Explain gives when wazero or Memories.Stack has refused a stack.
 const StackOverflow = "failed: stack overflow"
 
 var (
+	errStack = errors.New("stack overflow")
 	exitText = regexp.MustCompile(`^module closed with exit_code\((\d+)\)`)
 	noise    = strings.NewReplacer("failed to initialize runtime: ", "", " (recovered by wazero)", "")
 )

@@ -19,6 +19,8 @@ func listenerFor(def api.FunctionDefinition) experimental.FunctionListener {
 	case def.GoFunction() != nil:
 	case exports(guard.ExportStart):
 		return experimental.FunctionListenerFunc(attach)
+	case exports(guard.ExportDeeper):
+		return experimental.FunctionListenerFunc(measureStack)
 	case slices.Equal(def.ParamTypes(), []api.ValueType{api.ValueTypeI64}) && (exports("alloc") || exports("free") || exports("length")):
 		return experimental.FunctionListenerFunc(checkBlocks)
 	}

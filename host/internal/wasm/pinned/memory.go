@@ -2,16 +2,20 @@ package pinned
 
 import (
 	"errors"
-	"sync/atomic"
 
 	"github.com/tetratelabs/wazero/experimental"
 )
 
-// Memories allocates the two memories of an instance, Extism's and then the guest's, under one limit.
+// Memories allocates the two memories of an instance, Extism's and then the guest's.
 type Memories struct {
-	Limit    int64
-	Total    *atomic.Int64 // the bytes of these and of all other Memories that share it
-	Exceeded bool          // set when growth is refused
+	// Limit is the most that Grow will allow in all.
+	Limit int64
+	// Grow is asked before the memories grow past their initial sizes, with their new sum. It may block.
+	Grow func(sum int64) bool
+	// Stack is told the size of a deep call stack, and says whether the call may go on. It may block.
+	Stack func(size int64) bool
+	// Exceeded is set when growth is refused.
+	Exceeded bool
 	used     int64
 	memories []*memory
 }
@@ -38,7 +42,7 @@ func (m *memory) Reallocate(size uint64) []byte {
 	b := m.owner
 	growth := int64(size) - int64(len(m.data))
 	switch {
-	case m.sized && b.used+growth > b.Limit:
+	case m.sized && !b.Grow(b.used+growth):
 		return m.refuse()
 	case m.mapped != nil && size <= uint64(len(m.mapped)) && commit(m.mapped[len(m.data):size]):
 		m.data = m.mapped[:size:size]
@@ -50,7 +54,6 @@ func (m *memory) Reallocate(size uint64) []byte {
 	}
 	m.sized = true
 	b.used += growth
-	b.Total.Add(growth)
 	return m.data
 }
 
@@ -72,6 +75,5 @@ func (b *Memories) Release() {
 	for _, m := range b.memories {
 		unreserve(m.mapped)
 	}
-	b.Total.Add(-b.used)
 	b.memories, b.used = nil, 0
 }

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	extism "github.com/extism/go-sdk"
@@ -44,7 +43,7 @@ func start(t *testing.T, wasm w.Module, dir string, memories *Memories) (in *Ins
 	if err != nil {
 		t.Fatal(err)
 	}
-	memories.Total = new(atomic.Int64)
+	memories.Grow = func(sum int64) bool { return sum <= memories.Limit }
 	in, err = code.Instantiate(t.Context(), extism.PluginInstanceConfig{}, memories)
 	if err != nil {
 		t.Fatal(err)
@@ -98,6 +97,36 @@ func TestFailuresAreRecognisedByTheirText(t *testing.T) {
 		if cause, _ := Explain(err); !strings.Contains(cause, want) {
 			t.Errorf("got %q, want %q", cause, want)
 		}
+	}
+}
+
+func TestLoadingNeverCompiles(t *testing.T) {
+	dir, cached, other := t.TempDir(), running(""), running(w.Unreachable)
+	_, done := start(t, cached, dir, &Memories{Limit: 4 << 20})
+	done()
+	code, err := Load(rewrite(t, cached), dir, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	code.Close()
+	if _, err := Load(rewrite(t, other), dir, nil); !errors.Is(err, ErrNotCached) {
+		t.Errorf("a module that was never compiled gave %v", err)
+	}
+}
+
+func TestAStackIsMeasuredAsItDoubles(t *testing.T) {
+	var last int64
+	in, done := start(t, running(w.Call(0)+w.Drop), "", &Memories{Limit: 4 << 20, Stack: func(size int64) bool {
+		if last > 0 && size > 3*last {
+			t.Errorf("the stack went from %d to %d bytes", last, size)
+		}
+		last = size
+		return size < 100_000
+	}})
+	defer done()
+	_, _, err := in.Call(t.Context(), "run", nil)
+	if cause, _ := Explain(err); cause != StackOverflow || last < 100_000 {
+		t.Errorf("%q with a stack of %d bytes", cause, last)
 	}
 }
 

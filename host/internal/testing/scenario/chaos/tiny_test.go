@@ -16,7 +16,10 @@ import (
 
 // tiny is a plugin that may read the core group, and reconciles what watch selects by making a call, if it has one,
 // and running body.
-type tiny struct{ name, limits, watch, resync, call, body, outcome string }
+type tiny struct {
+	name, limits, watch, resync, call, body, outcome string
+	more                                             []w.Function
+}
 
 // recurse is the function of a tiny plugin that calls itself twice, with an argument that is one less each time.
 const recurse = 5
@@ -42,6 +45,7 @@ func (p tiny) write(t *testing.T, dir string) {
 			{Params: w.I32, Body: w.Get(0) + w.If(deeper+deeper)},
 		},
 	}
+	module.Functions = append(module.Functions, p.more...)
 	manifest := fmt.Appendf(nil, `{apiVersion: davit.dev/v1alpha1, kind: Plugin, metadata: {name: %s}, spec: {module: {path: %[1]s.wasm}, limits: %s,
   permissions: [{apiGroups: [""], resources: ["*"], verbs: [get, list, watch]}]}}`, p.name, p.limits)
 	hosttest.Must(t, errors.Join(os.WriteFile(filepath.Join(dir, p.name+".wasm"), module.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, p.name+".yaml"), manifest, 0o600)))

@@ -1,0 +1,283 @@
+// Package memory keeps the host within its memory budget. Whoever is about to allocate much asks the
+// Account first, which drops idle memory, makes the asker wait, or refuses what can never fit.
+package memory
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+)
+
+// MinBudget is the smallest budget.
+const MinBudget = 128 << 20
+
+// The account does not see the program, its connections and queues, or garbage. It leaves them
+// fixedReserve and one part in reserveShare of the budget. One part in headroomShare is the ledger's headroom.
+const fixedReserve, reserveShare, headroomShare = 64 << 20, 16, 8
+
+// Use says what a block holds.
+type Use string
+
+// The uses.
+const (
+	Stores    Use = "stores"
+	Lists     Use = "lists"
+	Code      Use = "code"
+	Instances Use = "instances"
+	Stacks    Use = "stacks"
+	Compiling Use = "compiling"
+)
+
+// Account counts the memory of one host. It is safe for concurrent use.
+type Account struct {
+	budget  int64
+	outside func(bytes int64)
+
+	mu     sync.Mutex // no other lock is taken under it
+	ledger ledger
+	// toDrop holds the blocks that the ledger has chosen, until someone who waits takes them.
+	toDrop  []*Block
+	dropDue chan struct{}
+	// outsideMu keeps the calls of outside in order. It is taken before mu.
+	outsideMu sync.Mutex
+	told      atomic.Int64 // what outside was last told
+}
+
+// New returns an account for a budget of at least MinBudget, or with 0, one that only counts. If outside
+// is not nil, it is told the sum of the memory outside Go's heap when that has changed, before
+// the next grant is used.
+func New(budget int64, outside func(bytes int64)) *Account {
+	a := &Account{budget: budget, outside: outside, dropDue: make(chan struct{}, 1), ledger: ledger{capacity: math.MaxInt64 / 4, blocks: map[*Block]struct{}{}}}
+	if budget > 0 {
+		a.ledger.capacity, a.ledger.headroom = budget-fixedReserve-budget/reserveShare, budget/headroomShare
+	}
+	return a
+}
+
+// Limited reports whether there is a budget.
+func (a *Account) Limited() bool { return a.budget > 0 }
+
+// TooLarge refuses memory that no waiting would free.
+type TooLarge struct {
+	// Need is what was asked for, and Room the most that could be granted.
+	Need, Room int64
+	most       int64 // how far a job that is growing may go, or 0
+	others     int64 // all that cannot make way for it
+}
+
+func (e *TooLarge) Error() string {
+	const usable = 1 - 1.0/reserveShare - 1.0/headroomShare
+	const mebibyte = 1 << 20
+	up := func(n float64) int64 { return int64(math.Ceil(n / mebibyte)) }
+	need := fmt.Sprintf("%dMi", up(float64(e.Need)))
+	if up(float64(e.most)) > up(float64(e.Need)) {
+		need = fmt.Sprintf("from %s to %dMi", need, up(float64(e.most)))
+	}
+	return fmt.Sprintf("needs %s of memory, and the budget has room for %dMi; raise --memory-budget to at least %dMi",
+		need, e.Room/mebibyte, up(float64(max(e.Need, e.most)+e.others+fixedReserve)/usable))
+}
+
+// Block is memory with one use. It starts empty.
+type Block struct {
+	account *Account
+	use     Use
+	outside bool
+	lasting bool
+	drop    func()
+
+	// The rest is guarded by account.mu.
+	owners   []string
+	size     int64
+	expected int64
+	users    int   // jobs
+	usual    int64 // of the latest job
+	lastUsed uint64
+	dropping bool
+}
+
+// BlockOptions describes a Block.
+type BlockOptions struct {
+	// Owner is the plugin.
+	Owner string
+	Use   Use
+	// Outside says that the memory is not on Go's heap.
+	Outside bool
+	// Lasting says that the block belongs to no job, and is never dropped.
+	Lasting bool
+	// Drop frees the memory while no job uses the block. Anyone who waits for memory may call it, also
+	// when it has nothing to free. It is nil if the memory goes with its job.
+	Drop func()
+}
+
+// NewBlock returns a block, which must be closed.
+func (a *Account) NewBlock(o BlockOptions) *Block {
+	b := &Block{account: a, use: o.Use, outside: o.Outside, lasting: o.Lasting, drop: o.Drop, owners: []string{o.Owner}}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.ledger.blocks[b] = struct{}{}
+	return b
+}
+
+// Share reports a lasting block in equal parts under several plugins.
+func (b *Block) Share(owners []string) {
+	b.account.mu.Lock()
+	defer b.account.mu.Unlock()
+	b.owners = owners
+}
+
+// Expect keeps lasting blocks from growing until a job of the given size no longer fits.
+func (b *Block) Expect(job int64) {
+	b.account.mu.Lock()
+	defer b.account.mu.Unlock()
+	b.expected = job
+}
+
+// Grow waits until a lasting block has at least the given size. It is refused unless spare bytes more would
+// fit as well. A caller that is running a job may be waiting for itself, so its ctx must have a deadline.
+func (b *Block) Grow(ctx context.Context, size, spare int64) error {
+	return b.account.await(ctx, &request{wants: []Want{{b, size}}, spare: spare})
+}
+
+// MoveTo makes a lasting block hand its bytes to another, which keeps at most size. It returns what that has then.
+func (b *Block) MoveTo(other *Block, size int64) int64 {
+	b.account.change(func(l *ledger) {
+		size = min(other.size+b.size, size)
+		l.resize(other, size)
+		l.resize(b, 0)
+	})
+	return size
+}
+
+// Shrink lowers the block to at most size. It never waits, and calls no Drop.
+func (b *Block) Shrink(size int64) {
+	b.account.change(func(l *ledger) { l.resize(b, min(b.size, size)) })
+}
+
+// Close empties the block for good.
+func (b *Block) Close() {
+	b.account.change(func(l *ledger) {
+		l.resize(b, 0)
+		delete(l.blocks, b)
+	})
+}
+
+// Want asks for a block to have at least a size.
+type Want struct {
+	Block *Block
+	Size  int64
+}
+
+// Claim says in advance what a job's blocks will hold together.
+type Claim struct {
+	// Owner is the plugin.
+	Owner string
+	// Most is never passed.
+	Most int64
+	// Usual is the most that such jobs have held before, or 0 if that is not known.
+	Usual int64
+}
+
+// Job is work that will end without help from any other job.
+type Job struct {
+	Claim
+	account    *Account
+	blocks     []*Block
+	inHeadroom bool // guarded by account.mu
+}
+
+func (j *Job) held() (n int64) {
+	for _, b := range j.blocks {
+		n += b.size
+	}
+	return n
+}
+
+// Begin waits for the turn of a job. Its blocks may be dropped until Begin returns, and then not before
+// End. The caller must not be running another job.
+func (a *Account) Begin(ctx context.Context, claim Claim, wants ...Want) (*Job, error) {
+	j := &Job{Claim: claim, account: a}
+	for _, w := range wants {
+		j.blocks = append(j.blocks, w.Block)
+	}
+	return j, a.await(ctx, &request{job: j, begins: true, wants: wants})
+}
+
+// Grow waits until one of the job's blocks, which no other job uses, has at least the given size.
+func (j *Job) Grow(ctx context.Context, b *Block, size int64) error {
+	return j.account.await(ctx, &request{job: j, wants: []Want{{b, size}}})
+}
+
+// End leaves the job's blocks idle.
+func (j *Job) End() { j.account.change(func(l *ledger) { l.end(j) }) }
+
+// await returns the answer to a request. Those who wait also do the dropping, so that memory can be
+// freed under any lock.
+func (a *Account) await(ctx context.Context, r *request) error {
+	r.answer = make(chan error, 1)
+	a.change(func(l *ledger) { l.waiting = append(l.waiting, r) })
+	for {
+		select {
+		case err := <-r.answer:
+			a.tellOutside()
+			return err
+		case <-a.dropDue:
+			a.dropChosen()
+		case <-ctx.Done():
+			a.change(func(l *ledger) { l.withdraw(r) })
+			select {
+			case err := <-r.answer:
+				a.tellOutside()
+				return err
+			default:
+				return fmt.Errorf("waiting for memory: %w", context.Cause(ctx))
+			}
+		}
+	}
+}
+
+// change applies a step to the ledger, and lets it decide what follows.
+func (a *Account) change(step func(*ledger)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	step(&a.ledger)
+	a.toDrop = append(a.toDrop, a.ledger.decide()...)
+	if len(a.toDrop) > 0 {
+		select {
+		case a.dropDue <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (a *Account) dropChosen() {
+	a.mu.Lock()
+	blocks := a.toDrop
+	a.toDrop = nil
+	a.mu.Unlock()
+	for _, b := range blocks {
+		if b.drop != nil {
+			b.drop()
+		}
+		a.change(func(l *ledger) {
+			l.resize(b, 0)
+			b.dropping = false
+		})
+	}
+}
+
+func (a *Account) tellOutside() {
+	sum := func() int64 {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return a.ledger.outside
+	}
+	if a.outside == nil || a.told.Load() == sum() {
+		return
+	}
+	a.outsideMu.Lock()
+	defer a.outsideMu.Unlock()
+	a.told.Store(sum())
+	a.outside(a.told.Load())
+}

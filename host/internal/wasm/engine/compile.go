@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/davit-run/davit/host/internal/memory"
+	"github.com/davit-run/davit/host/internal/wasm/compiler"
+	"github.com/davit-run/davit/host/internal/wasm/pinned"
+)
+
+const (
+	// compilations is how many modules are compiled at once, each on up to mostCores. A further core costs
+	// the memory for the module's largest function.
+	compilations, mostCores = 2, 4
+	// nativePerByte is how much native code a byte of a Go module's functions becomes.
+	nativePerByte = 6
+	// childProgram is the memory of a child process before it reads the module.
+	childProgram = 32 << 20
+	// leastCeiling is the memory that compiling may take however small the module is.
+	leastCeiling = 1 << 30
+)
+
+// compileTime is the limit of CPU time for a module. Go's modules take about a second for each MiB.
+func compileTime(size int64) time.Duration { return time.Duration(30+5*(size>>20)) * time.Second }
+
+// compileMemory estimates what compiling takes: the native code, and the least of Go's heap beside it.
+func (m *Module) compileMemory() (native, heap int64) {
+	native = nativePerByte * m.codeSize
+	return native, 16<<20 + 2*m.stored.size + native*5/4
+}
+
+// compile is loadCached for a module that is not in the cache. A cache that fails costs only time.
+func (m *Module) compile(ctx context.Context, in *instance) (*memory.Job, error) {
+	release, err := m.engine.awaitCompiler(ctx, m.stored.size)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	cache := m.engine.cache
+	dir, _ := cache.inspect(m.stored.key)
+	if m.engine.childCompiler {
+		err = m.compileInChild(ctx, dir)
+		switch {
+		case errors.Is(err, pinned.ErrCache):
+			cache.warnUnwritable(err)
+		case err != nil:
+			return nil, m.compileError(ctx, dir, err)
+		case dir != "":
+			cache.keep(m.stored)
+			if job, err := m.loadCached(ctx, in); !errors.Is(err, pinned.ErrNotCached) {
+				return job, err
+			}
+		}
+		// The code cannot be passed on through the cache, but the child has shown that compiling stays within its limits.
+		dir = ""
+	}
+	native, heap := m.compileMemory()
+	return m.load(ctx, in, "compiling the module", native, heap+native, func(guarded []byte) (*pinned.Code, error) {
+		code, err := pinned.Compile(ctx, guarded, dir, hostFunctions())
+		if errors.Is(err, pinned.ErrCache) {
+			cache.warnUnwritable(err)
+			code, err = pinned.Compile(ctx, guarded, "", hostFunctions())
+		} else if err == nil && dir != "" {
+			cache.keep(m.stored)
+		}
+		if err != nil {
+			return nil, m.compileError(ctx, dir, fmt.Errorf("%w: %s", compiler.ErrInvalid, firstLine(err.Error())))
+		}
+		return code, nil
+	})
+}
+
+// compileError removes what a failed compilation left in the cache, and says what to do about it.
+func (m *Module) compileError(ctx context.Context, dir string, err error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("compiling the module: %w", context.Cause(ctx))
+	}
+	if dir != "" && !missing(dir) {
+		m.engine.cache.remove(dir)
+	}
+	if errors.Is(err, compiler.ErrInvalid) {
+		return fmt.Errorf("%w; build it again", err)
+	}
+	return needs("compiling the module", err)
+}
+
+// awaitCompiler waits until fewer than compilations modules are being compiled. One that takes much
+// longer than is usual for its size stops counting, so that it holds up no other.
+func (e *Engine) awaitCompiler(ctx context.Context, size int64) (release func(), err error) {
+	if e.compiling.Acquire(ctx, 1) != nil {
+		return nil, fmt.Errorf("compiling the module: %w", context.Cause(ctx))
+	}
+	once := sync.OnceFunc(func() { e.compiling.Release(1) })
+	overdue := time.AfterFunc(time.Duration(1+2*(size>>20))*time.Second, once)
+	return func() {
+		overdue.Stop()
+		once()
+	}, nil
+}
+
+// setback is what a module's last compilation showed, so that a retry does not have to find it out again.
+type setback struct {
+	tooLittle int64 // the memory that the child outgrew
+	err       error // set if it reached a limit of the compiler
+}
+
+// compileInChild grants the child what such a module usually takes, and more each time that is too little.
+func (m *Module) compileInChild(ctx context.Context, dir string) error {
+	const fix = "split its largest functions, or build it with optimisation"
+	e := m.engine
+	native, heap := m.compileMemory()
+	// To fill the cache, wazero copies the code up to three times, faster than the garbage is collected.
+	beside := childProgram + native*11/4
+	usual := beside + heap + native*3/2 // with less, collecting takes most of the time
+	ceiling := max(4*usual, leastCeiling)
+	e.mu.Lock()
+	last := e.setbacks[m.stored.key]
+	e.mu.Unlock()
+	for last.err == nil {
+		least, wanted := max(beside+heap, min(last.tooLittle*5/4, ceiling)), max(usual, min(2*last.tooLittle, ceiling))
+		granted, end, err := m.reserveCompiler(ctx, least, wanted)
+		if err != nil {
+			return err
+		}
+		task := compiler.Task{
+			Plugin: m.name, Guarded: m.stored.reader(), Size: m.stored.size, Dir: dir,
+			Time: e.compileTime(m.stored.size), Memory: granted, Cores: min(runtime.GOMAXPROCS(0), mostCores),
+		}
+		if !e.memory.Limited() {
+			task.Memory = ceiling
+		} else if granted < wanted {
+			task.Cores = min(task.Cores, 2)
+		}
+		task.Heap = task.Memory - beside
+		err = compiler.Run(ctx, task)
+		end()
+		switch {
+		case errors.Is(err, compiler.ErrMemory) && task.Memory < ceiling:
+			last.tooLittle = task.Memory
+		case errors.Is(err, compiler.ErrMemory):
+			last.err = fmt.Errorf("%w, %s; %s", err, size(ceiling>>20<<20), fix)
+		case errors.Is(err, compiler.ErrTime):
+			last.err = fmt.Errorf("%w, %v of CPU; %s", err, task.Time, fix)
+		default:
+			return err
+		}
+		e.mu.Lock()
+		e.setbacks[m.stored.key] = last
+		e.mu.Unlock()
+	}
+	return last.err
+}
+
+// reserveCompiler waits for the wanted memory, or if that can never fit, for as much as can, down to least.
+func (m *Module) reserveCompiler(ctx context.Context, least, wanted int64) (granted int64, end func(), err error) {
+	block := m.engine.memory.NewBlock(memory.BlockOptions{Owner: m.name, Use: memory.Compiling, Outside: true})
+	for granted = wanted; ; {
+		job, err := m.engine.memory.Begin(ctx, memory.Claim{Owner: m.name, Most: granted}, memory.Want{Block: block, Size: granted})
+		if err == nil {
+			return granted, func() { block.Close(); job.End() }, nil
+		}
+		refusal, refused := errors.AsType[*memory.TooLarge](err)
+		if !refused || granted == least {
+			block.Close()
+			return 0, nil, err
+		}
+		granted = max(refusal.Room, least)
+	}
+}

@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/davit-run/davit/host/internal/memory"
+	"github.com/davit-run/davit/host/internal/wasm/guard"
+	"github.com/davit-run/davit/host/internal/wasm/pinned"
+)
+
+// guardingCopies is how many times a module's size it takes to read and guard it.
+const guardingCopies = 6
+
+// Compile is CompileFrom for a module that is already in memory.
+func (e *Engine) Compile(ctx context.Context, name string, wasm []byte, limits Limits) (*Module, error) {
+	return e.CompileFrom(ctx, name, int64(len(wasm)), func() ([]byte, error) { return wasm, nil }, limits)
+}
+
+// CompileFrom guards, compiles and links a module, but runs none of it. It calls read, for about size
+// bytes, once there is memory for them, and does not keep them. An error is one line that says what is
+// wrong with the module and how to fix it.
+func (e *Engine) CompileFrom(ctx context.Context, name string, size int64, read func() ([]byte, error), limits Limits) (*Module, error) {
+	if limits.Memory <= 0 || limits.Timeout <= 0 || limits.Instances <= 0 {
+		return nil, errors.New("the limits on memory, time and concurrency must all be above zero")
+	}
+	if size > MaxModuleSize {
+		return nil, fmt.Errorf("the module has %d bytes, and the limit is %d MiB; build it without debug information (-ldflags='-s -w') or with fewer dependencies", size, MaxModuleSize>>20)
+	}
+	m := &Module{engine: e, name: name, limits: limits, slots: semaphore.NewWeighted(int64(limits.Instances)), live: map[*instance]struct{}{}}
+	if err := m.prepare(ctx, size, read); err != nil {
+		return nil, err
+	}
+	m.ctx, m.cancel = context.WithCancelCause(context.Background())
+	m.native = e.memory.NewBlock(memory.BlockOptions{Owner: name, Use: memory.Code, Outside: true, Drop: m.dropCode})
+	m.decoded = e.memory.NewBlock(memory.BlockOptions{Owner: name, Use: memory.Code, Drop: m.dropCode})
+	m.kept = e.memory.NewBlock(memory.BlockOptions{Owner: name, Use: memory.Code, Lasting: true})
+	e.mu.Lock()
+	e.modules[m] = struct{}{}
+	e.mu.Unlock()
+	var err error
+	if m.stored.data != nil {
+		err = needs("keeping the module without a cache folder", m.kept.Grow(ctx, m.stored.size, 0))
+	}
+	if err == nil {
+		// Making an instance compiles the module, and finds the imports that the host lacks.
+		err = m.use(ctx, func(context.Context, *instance) error { return context.Cause(e.ctx) })
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+// prepare reads and checks the module, and stores its guarded form.
+func (m *Module) prepare(ctx context.Context, size int64, read func() ([]byte, error)) error {
+	e := m.engine
+	defer signal(e.garbage)
+	scratch := e.memory.NewBlock(memory.BlockOptions{Owner: m.name, Use: memory.Compiling})
+	defer scratch.Close()
+	// A slow registry holds up no other plugin: while it sends, the job has only the memory for the bytes.
+	job, err := e.memory.Begin(ctx, memory.Claim{Owner: m.name, Most: guardingCopies * size}, memory.Want{Block: scratch, Size: size})
+	if err != nil {
+		return needs("reading the module", err)
+	}
+	defer job.End()
+	wasm, err := read()
+	if err != nil {
+		return err
+	}
+	if err := job.Grow(ctx, scratch, guardingCopies*size); err != nil {
+		return needs("reading the module", err)
+	}
+	if e.reading.Acquire(ctx, 1) != nil {
+		return fmt.Errorf("reading the module: %w", context.Cause(ctx))
+	}
+	defer e.reading.Release(1)
+	declared, route, err := check(wasm, m.limits)
+	if err != nil {
+		return err
+	}
+	m.route, m.initialMemory, m.codeSize = route, declared.InitialMemory+pinned.KernelMemory, declared.CodeSize
+	key := cacheKey(wasm)
+	guarded := e.cache.guarded(key)
+	if guarded == nil {
+		guarded, err = guard.Rewrite(wasm)
+		if err != nil {
+			return err
+		}
+	}
+	m.stored = e.cache.store(key, guarded)
+	return nil
+}
+
+// needs makes a sentence of the memory account's refusal, and leaves any other error as it is.
+func needs(what string, err error) error {
+	if errors.As(err, new(*memory.TooLarge)) {
+		return fmt.Errorf("%s %w", what, err)
+	}
+	return err
+}
