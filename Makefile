@@ -38,7 +38,7 @@ plugins: $(PLUGINS)
 $(PLUGINS): out = bin/plugins/$(@F)
 $(PLUGINS):
 	@echo "Building $(out)"
-	@$(WASM) go build -trimpath -buildvcs=false -buildmode=c-shared -ldflags '-s -w' -o $(out)/.partial ./$@
+	@$(WASM) go build -trimpath -buildvcs=false -buildmode=c-shared -o $(out)/.partial ./$@
 	@mv $(out)/.partial $(out)/$(@F).wasm
 	@rm -rf $(out)/crds
 	@cp -R $@/plugin.yaml $(wildcard $@/crds) $(out)/

@@ -1,9 +1,12 @@
 package host_test
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/davit-run/davit/host"
@@ -31,5 +34,42 @@ func TestCheckReportsWatchesAndThoseThatPermissionsDoNotCover(t *testing.T) {
 	e.install("app", g, "  - {apiGroups: [test.example.com], resources: [people], verbs: [list, watch]}")
 	if _, err := host.Check(t.Context(), e.dir+"/app"); err != nil {
 		t.Errorf("with the rule added: %v", err)
+	}
+}
+
+func TestPushRefusesWhatCheckRefuses(t *testing.T) {
+	t.Parallel()
+	e := env{&hosttest.Env{T: t, NS: "web"}, t.TempDir()}
+	var requests atomic.Int32
+	server := e.serve(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
+	g := e.guest("1")
+	g.watch = `{"name":"pods","controller":"main","apiVersion":"v1","kind":"Pod","namespaces":["web"]}`
+	e.install("app", g)
+	_, err := host.Push(t.Context(), e.dir, server.Listener.Addr().String()+"/app:v1")
+	e.contains(fmt.Sprint(err), `resources: [pods], verbs: [list, watch], namespaces: ["web"]}`)
+	if requests.Load() > 0 {
+		t.Error("the registry got a request")
+	}
+}
+
+func TestTheOutputOfManifestsMayBeSavedInThePluginsFolder(t *testing.T) {
+	t.Parallel()
+	e := env{&hosttest.Env{T: t, NS: "web"}, t.TempDir()}
+	image := e.serve(newRegistry()).Listener.Addr().String() + "/app:v1"
+	crd, err := os.ReadFile("testdata/record.yaml")
+	e.must(err)
+	e.write("app/crds/record.yaml", string(crd))
+	e.install("app", e.guest("1"))
+	opts := host.ManifestOptions{Plugin: e.dir + "/app", Image: image}
+	saved := e.manifests(opts)
+	e.write("app/app.yaml", strings.ReplaceAll(saved, "served: true", "served: false"))
+	e.write("app/deploy/all.yaml", saved)
+	e.write("app/host.yaml", e.manifests(host.ManifestOptions{}))
+
+	_, checkErr := host.Check(t.Context(), opts.Plugin)
+	_, pushErr := host.Push(t.Context(), opts.Plugin, image)
+	e.must(errors.Join(checkErr, pushErr))
+	if again := e.manifests(opts); again != saved {
+		t.Errorf("the output was:\n%s\nand is now:\n%s", saved, again)
 	}
 }

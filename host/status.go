@@ -46,6 +46,8 @@ type (
 	RemovedPlugin = supervisor.Removal
 	// Leftover is such an object.
 	Leftover = leftover.Object
+	// HTTPCall counts the like http operations of a Reconcile.
+	HTTPCall = status.HTTPCall
 	// Reconcile is the record of one reconcile.
 	Reconcile = status.Reconcile
 )

@@ -9,7 +9,7 @@
 //
 // Build it with "davit build", or with
 //
-//	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -ldflags='-s -w'
+//	GOOS=wasip1 GOARCH=wasm go build -buildmode=c-shared -trimpath
 //
 // The host runs several instances of a plugin and drops them at any time, so keep no state that
 // matters in memory. The context of a reconcile, and the link between an object and the read that

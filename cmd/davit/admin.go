@@ -20,7 +20,14 @@ import (
 const maxAdminAnswer = 64 << 20
 
 func addAdminFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("admin-addr", cmp.Or(os.Getenv("DAVIT_ADMIN_ADDR"), host.DefaultConfig().AdminAddr), "the host's admin address")
+	return cmd.Flags().String("admin-addr", defaultAdminAddr(), "the host's admin address")
+}
+
+// adminVariable tells davit dev where to serve, and the commands that ask a host where to find it.
+const adminVariable = "DAVIT_ADMIN_ADDR"
+
+func defaultAdminAddr() string {
+	return cmp.Or(os.Getenv(adminVariable), host.DefaultConfig().AdminAddr)
 }
 
 // askHost returns the JSON document at a path of a host's admin address.

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -86,14 +87,19 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 		Memory:  host.MemoryStatus{Budget: 512 << 20, Capacity: 416 << 20, Used: 3 << 20, Plugins: map[string]host.PluginMemory{"site": {Waiting: 2}}},
 		Removed: []host.RemovedPlugin{{Plugin: "old", Finalizers: []string{"a.test/f"}, Count: 1, Objects: []host.Leftover{{Key: key}}}},
 	}
+	calls := []host.HTTPCall{{Method: "PUT", Origin: "https://a.test", Result: "429", Count: 2}}
+	var leads atomic.Bool
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.RequestURI() {
 		case "/status":
+			if leads.Load() {
+				status.Leadership.Role = "leader"
+			}
 			_ = json.NewEncoder(w).Encode(status)
 		case "/status/reconciles?kind=website&name=hello&namespace=web":
 			_ = json.NewEncoder(w).Encode([]host.Reconcile{{
 				Plugin: "site", Controller: "main", Key: key, Causes: []abi.Cause{{Type: abi.CauseUpdated, Watch: "sites", Key: key}},
-				Outcome: abi.OutcomeRetry, Message: hostile, Warnings: []string{"v1 is deprecated"}, Next: time.Date(2030, 1, 2, 3, 4, 5, 0, time.Local),
+				Outcome: abi.OutcomeRetry, Message: hostile, Warnings: []string{"v1 is deprecated"}, HTTP: calls, Next: time.Date(2030, 1, 2, 3, 4, 5, 0, time.Local),
 			}})
 		default:
 			fmt.Fprint(w, "[]")
@@ -106,14 +112,20 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 		"site/main 7 Pod/a/b", "site/main true 3 0 0 9 2 boom", "site/main/pods v1 Pod waiting forbidden", "davit release --finalizer a.test/f",
 		"site 0 0 0 0 0 0 2", "hold 3Mi of the 416Mi that the memory budget of 512Mi")
 	for _, commandLine := range []string{"why website/hello -n web", "why website/web/hello"} {
-		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "warning v1 is deprecated", "result retry: boom", "next 2030-01-02 03:04:05")
+		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "called PUT https://a.test: 429 (2 times)",
+			"warning v1 is deprecated", "result retry: boom", "next 2030-01-02 03:04:05")
 	}
 	if strings.Contains(text, "\x1b") || strings.Contains(text, "goroutine") {
 		t.Errorf("a plugin's text is not kept to one plain line: %q", text)
 	}
 	wantOutput(t, "status -o json", `"state": "Failed"`)
 	wantOutput(t, "why pod/other", "no reconcile of pod/other", "the lease is held by a")
+	leads.Store(true)
+	wantOutput(t, "why pod/other", "is waiting: forbidden")
+	wantOutput(t, "why job/other", "The kind job is not watched by any plugin. Watched kinds: Pod.")
 	wantOutput(t, "status --admin-addr "+server.URL+"/other", "does not answer like a Davit host")
+	t.Chdir("../../examples/website")
+	wantOutput(t, "dev", "listen tcp "+server.Listener.Addr().String()) // it would serve where the others ask
 	server.Close()
 	wantOutput(t, "status", "error: no host answers at", "port-forward")
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -27,7 +29,7 @@ Lease is taken, so suspend any other copy of the plugin first.`,
 	f := cmd.Flags()
 	f.StringVar(&opts.Context, "context", "", "use this context of your kubeconfig in place of a local control plane")
 	f.StringVar(&opts.Kubeconfig, "kubeconfig", "", "path of the kubeconfig that has --context (default: $KUBECONFIG, then ~/.kube/config)")
-	f.StringVar(&opts.Host.AdminAddr, "admin-addr", opts.Host.AdminAddr, "address for davit status and davit why; a free port if the default is taken")
+	f.StringVar(&opts.Host.AdminAddr, "admin-addr", defaultAdminAddr(), "address for davit status and davit why; if neither this nor $"+adminVariable+" is set and the port is taken, a free one")
 	f.StringVar(&opts.Host.LogLevel, "log-level", opts.Host.LogLevel, "debug, info, warn or error")
 	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -36,7 +38,8 @@ Lease is taken, so suspend any other copy of the plugin first.`,
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP) // closing the terminal cleans up too
 		defer stop()
-		opts.Dir, opts.AnyAdminPort = append(args, ".")[0], !f.Changed("admin-addr")
+		opts.Dir, opts.AnyAdminPort = append(args, ".")[0], !f.Changed("admin-addr") && os.Getenv(adminVariable) == ""
+		opts.Host.AdminAddr = strings.TrimSuffix(strings.TrimPrefix(opts.Host.AdminAddr, "http://"), "/") // the others take a URL too
 		opts.Out, opts.Log = cmd.OutOrStdout(), opts.Host.NewLogger(cmd.ErrOrStderr())
 		configureProcess(opts.Log)
 		noteOtherSDK(cmd, opts.Dir)

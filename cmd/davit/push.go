@@ -15,6 +15,7 @@ func pushCommand() *cobra.Command {
 		Short: "Publish a plugin as an OCI artifact",
 		Long: `Publish a plugin's module, manifest and CRDs, and print the image with its digest. The folder
 defaults to the current one. The manifest's config is published too, so keep secrets in configFrom.
+A plugin that davit check refuses is not published.
 
 Logins come from "docker login". A registry on loopback is spoken to without TLS.`,
 		Example: "  davit push bin/plugins/janitor registry.example.com/plugins/janitor:v1",

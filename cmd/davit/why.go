@@ -42,7 +42,7 @@ Ask the leader: a host remembers only its own reconciles, and only the latest of
 		}
 		return output(cmd, *format, history, func(t *table) {
 			if len(history) == 0 {
-				t.row("This host remembers no reconcile of " + key + ". " + noHistoryHint(cmd.Context(), *addr))
+				t.row("This host remembers no reconcile of " + key + ". " + noHistoryHint(cmd.Context(), *addr, parts[0]))
 			}
 			for i, r := range history {
 				if i > 0 {
@@ -55,11 +55,28 @@ Ask the leader: a host remembers only its own reconciles, and only the latest of
 	return cmd
 }
 
-func noHistoryHint(ctx context.Context, addr string) string {
-	if status, err := askHost[host.Status](ctx, addr, "/status"); err == nil && status.Leadership.Role != "leader" {
+func noHistoryHint(ctx context.Context, addr, kind string) string {
+	status, err := askHost[host.Status](ctx, addr, "/status")
+	if err != nil {
+		return ""
+	}
+	if status.Leadership.Role != "leader" {
 		return "It is a standby; the lease is held by " + cmp.Or(status.Leadership.Holder, "nobody") + "."
 	}
-	return "If it is a child, ask about its owner. davit status shows which kinds are watched."
+	var kinds []string
+	for _, p := range status.Plugins {
+		for _, w := range p.Watches {
+			if !strings.EqualFold(w.Kind, kind) {
+				kinds = append(kinds, w.Kind)
+			} else if w.Message != "" {
+				return "The watch of " + p.Name + " on that kind is waiting: " + w.Message
+			} else {
+				return "Its kind is watched. If it is a child, ask about its owner."
+			}
+		}
+	}
+	slices.Sort(kinds)
+	return "The kind " + kind + " is not watched by any plugin. Watched kinds: " + cmp.Or(strings.Join(slices.Compact(kinds), ", "), "none") + "."
 }
 
 func printReconcile(t *table, r host.Reconcile) {

@@ -116,7 +116,7 @@ func TestManyWebsitesConvergeAndANewTermChangesNothing(t *testing.T) {
 
 func TestTheModuleIsAtMostFiveMegabytes(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "website.wasm")
-	build := exec.Command("go", "build", "-buildmode=c-shared", "-trimpath", "-ldflags=-s -w", "-o", file)
+	build := exec.Command("go", "build", "-buildmode=c-shared", "-trimpath", "-o", file)
 	build.Env = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)

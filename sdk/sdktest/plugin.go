@@ -77,7 +77,7 @@ func module(t testing.TB, dir string, manifest []byte) ([]byte, error) {
 	if shared.modules[dir] == "" {
 		file := filepath.Join(shared.dir, unique("module")+".wasm")
 		// Without paths and the version stamp, neither a commit nor another checkout costs a compilation to native code.
-		build := exec.Command("go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-race=false", "-ldflags=-s -w", "-o", file, ".")
+		build := exec.Command("go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-race=false", "-o", file, ".")
 		build.Dir, build.Env = dir, append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0")
 		if output, err := build.CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("compile the plugin to Wasm: %w\n%s", err, output)

@@ -94,6 +94,8 @@ func (c config) reconcile(ctx context.Context, p *probe) (_ sdk.Result, err erro
 		p.Status.Output = c.Greeting
 	case "panic":
 		explode()
+	case "spin":
+		spin()
 	case "writes":
 		p.Status.Output, err = writes(ctx, p)
 	case "partial":

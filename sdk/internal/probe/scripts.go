@@ -104,3 +104,12 @@ func reconcileStrict(_ context.Context, s *strict) (_ sdk.Result, err error) {
 	s.Status.SetCondition("Ready", err == nil, reason, fmt.Sprint(err))
 	return sdk.Done, err
 }
+
+var turns int
+
+//go:noinline
+func spin() {
+	for {
+		turns++
+	}
+}

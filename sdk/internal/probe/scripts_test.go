@@ -179,3 +179,12 @@ func TestAHistogramHasItsBucketsAndAGaugeLosesItsSeries(t *testing.T) {
 	}
 	waitLog(h, "bytes already has other buckets")
 }
+
+func TestAGuestThatSpinsLeavesAStackWithNames(t *testing.T) {
+	h := sdktest.Start(t, sdktest.Wasm(), sdktest.Spec(`limits: {timeout: 2s}`))
+	apply(h, "p", "script: spin")
+	waitLog(h, "stopped at its deadline")
+	if _, stack, _ := strings.Cut(h.Log(), "wasm stack trace:"); !strings.Contains(stack, "main.spin") {
+		t.Errorf("the stack is %.1000s", stack)
+	}
+}

@@ -53,7 +53,8 @@ func Make(ctx context.Context, dir string, places []string) (Plan, error) {
 	s.index()
 	for _, versions := range s.kinds() {
 		kind := versions[0].GroupKind()
-		if i := slices.IndexFunc(existing, func(f file) bool { return !f.generated && slices.Contains(f.kinds, kind) }); i >= 0 {
+		// The first file counts, here as when CRDs are installed. A later one may be a saved output of davit manifests.
+		if i := slices.IndexFunc(existing, func(f file) bool { return slices.Contains(f.kinds, kind) }); i >= 0 && !existing[i].generated {
 			plan.ByHand = append(plan.ByHand, existing[i].path)
 		} else if err := plan.add(filepath.Join(dir, "crds"), s.define(versions), existing); err != nil {
 			return Plan{}, err

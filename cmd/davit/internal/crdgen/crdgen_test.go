@@ -55,7 +55,7 @@ func (p project) edit(name, old, replacement string) {
 }
 
 func (p project) plan() (Plan, error) {
-	return Make(p.Context(), p.dir, []string{filepath.Join(p.dir, "crds")})
+	return Make(p.Context(), p.dir, []string{filepath.Join(p.dir, "crds"), filepath.Join(p.dir, "install.yaml")})
 }
 
 func (p project) generate() string {
@@ -105,6 +105,7 @@ func TestAPluginsOwnStructsAndMarkersMakeItsCRDs(t *testing.T) {
 	}
 
 	p.write("crds/backup.yaml", "\ufeff"+strings.ReplaceAll(p.read("crds/backup.yaml"), "\n", "\r\n"))
+	p.write("install.yaml", "kind: Role\n---\n"+p.read("crds/backup.yaml")[3:]) // as davit manifests prints it
 	p.edit("api/api.go", "+kubebuilder:object:root=true", "unmarked")
 	if got := p.generate(); got != "Removed policy.yaml" {
 		t.Errorf("got %s", got)

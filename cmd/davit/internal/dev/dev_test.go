@@ -186,7 +186,7 @@ func TestSavesAreSwappedInAndACompileErrorLeavesTheOldVersionRunning(t *testing.
 	s.await("The old version keeps running.")
 	greets(`{message: two}`, "two")
 
-	edit(t, filepath.Join(dir, "crds", "greeter.yaml"), "message: {type: string}", "message: {type: string}\n                loud: {type: boolean}")
+	edit(t, filepath.Join(dir, "main.go"), "Message string", "Loud bool `json:\"loud,omitempty\"`\nMessage string")
 	edit(t, filepath.Join(dir, "main.go"), "suffix", `"!"`)
 	s.await("greeter is running (version 2)")
 	greets(`{message: two, loud: true}`, "two!")

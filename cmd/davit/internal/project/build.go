@@ -45,7 +45,8 @@ func (p Project) Build(ctx context.Context, output io.Writer) (Built, error) {
 	defer os.Remove(partial)
 
 	// Without paths and the version stamp, the same source gives the same module, in any folder and commit.
-	cmd := p.goCommand(ctx, "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-race=false", "-ldflags=-s -w", "-o", partial, ".")
+	// It is not stripped, which would take the names out of the stack of a guest that is stopped.
+	cmd := p.goCommand(ctx, "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-race=false", "-o", partial, ".")
 	cmd.Stdout, cmd.Stderr = output, output
 	if err := cmd.Run(); ctx.Err() != nil {
 		return Built{}, fmt.Errorf("compiling %s: %w", p.Name, context.Cause(ctx))

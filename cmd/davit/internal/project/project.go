@@ -91,12 +91,14 @@ func text(node *yaml.Node, keys ...string) (value string) {
 	return value
 }
 
-// CRDPaths returns where the plugin's CRDs may be: its folder crds, and the files beside its manifest.
+// CRDPaths returns where the plugin's CRDs may be: its folder crds, and then the files beside its manifest.
 func (p Project) CRDPaths() (paths []string) {
 	entries, _ := os.ReadDir(p.Dir) // Open has reported a missing folder
 	for _, entry := range entries {
 		name := entry.Name()
-		if name == "crds" || (name[0] != '.' && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))) {
+		if name == "crds" {
+			paths = slices.Insert(paths, 0, filepath.Join(p.Dir, name))
+		} else if name[0] != '.' && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name)) {
 			paths = append(paths, filepath.Join(p.Dir, name))
 		}
 	}

@@ -121,3 +121,18 @@ func TestOnlyWhatABuildReadsChangesTheStamp(t *testing.T) {
 		}
 	}
 }
+
+func TestTheSameSourceGivesTheSameModuleInAnyFolder(t *testing.T) {
+	var modules []string
+	for range 2 {
+		built, err := open(t, write(t, t.TempDir(), map[string]string{"plugin.yaml": manifest, "main.go": program, "go.mod": "module example.com/a\n\ngo 1.26\n"})).Build(t.Context(), t.Output())
+		if err != nil {
+			t.Fatal(err)
+		}
+		module, _ := os.ReadFile(built.File)
+		modules = append(modules, string(module))
+	}
+	if modules[0] != modules[1] || modules[0] == "" {
+		t.Error("the modules differ")
+	}
+}

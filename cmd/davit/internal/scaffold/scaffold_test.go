@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/davit-run/davit/cmd/davit/internal/crdgen"
 )
 
 func TestBadNamesAreRefusedAndNothingIsWritten(t *testing.T) {
@@ -57,7 +59,7 @@ func TestWhatExistsIsLeftAlone(t *testing.T) {
 func TestAwkwardNamesGiveFormattedGoAndYAMLThatKeepsThemAsText(t *testing.T) {
 	for name, want := range map[string][2]string{
 		"backup-policy": {"BackupPolicy", "backuppolicies"}, "gateway": {"Gateway", "gateways"}, "box": {"Box", "boxes"},
-		"null": {"Null", "nulls"}, "no": {"No", "nos"}, "ye": {"Ye", "yes"}, "test-main": {"TestMain", "testmains"},
+		"null": {"Null", "nulls"}, "no": {"No", "noes"}, "ye": {"Ye", "yes"}, "test-main": {"TestMain", "testmains"},
 	} {
 		dir := t.TempDir()
 		if err := Write(dir, Plugin{Name: name}); err != nil {
@@ -86,5 +88,17 @@ func TestAwkwardNamesGiveFormattedGoAndYAMLThatKeepsThemAsText(t *testing.T) {
 				t.Errorf("%s: %s lacks %s: %v\n%s", name, file, part, err, text)
 			}
 		}
+	}
+}
+
+func TestTheCRDOfANewPluginIsWhatItsStructGenerates(t *testing.T) {
+	parent := t.TempDir()
+	if err := Write(parent, Plugin{Name: "backup-policy"}); err != nil {
+		t.Fatal(err)
+	}
+	dir := filepath.Join(parent, "backup-policy")
+	plan, err := crdgen.Make(t.Context(), dir, []string{filepath.Join(dir, "crds")})
+	if err != nil || len(plan.Current) != 1 || len(plan.Changes) > 0 {
+		t.Errorf("got %s, %v", plan, err)
 	}
 }

@@ -58,12 +58,66 @@ func To(verb string, res *kube.Resource, n object.Name, subresource string) Acce
 	return Access{Verb: verb, Group: res.Group, Resource: res.Plural, Subresource: subresource, Namespace: n.Namespace, Name: n.Name}
 }
 
-// Allow returns nil, or an *abi.Error that prints the rule to add.
-func (p *Policy) Allow(a Access) error {
+// Allow returns nil, or an *abi.Error that prints the rule to add. The rule also has the verbs of next,
+// which the same work will need.
+func (p *Policy) Allow(a Access, next ...string) error {
 	if p.Allows(a) {
 		return nil
 	}
-	what, rule := a.path(), fmt.Sprintf("{apiGroups: [%q], resources: [%s], verbs: [%s]", a.Group, a.path(), a.Verb)
+	var namespaces []string
+	if a.Namespace != "" {
+		namespaces = []string{a.Namespace}
+	}
+	return refusal(a, "add to spec.permissions: "+a.rule(append([]string{a.Verb}, next...), namespaces))
+}
+
+// AllowWatch is Allow for a watch in some namespaces, or in all if there are none. It ignores a's verb and
+// namespace. namespaced says that the resource is, or may be.
+func (p *Policy) AllowWatch(a Access, namespaces []string, namespaced bool) error {
+	verbs, scopes := []string{"list", "watch"}, namespaces
+	if len(scopes) == 0 {
+		scopes = []string{""}
+	}
+	for _, a.Namespace = range scopes {
+		for _, a.Verb = range verbs {
+			if p.Allows(a) {
+				continue
+			}
+			if confined := p.watchedNamespaces(); len(namespaces) == 0 && namespaced && confined != nil {
+				return refusal(a, "narrow the watch to the namespaces of the other rules, and add to spec.permissions: "+a.rule(verbs, confined)+
+					"; to watch the whole cluster, add it without namespaces")
+			}
+			return refusal(a, "add to spec.permissions: "+a.rule(verbs, namespaces))
+		}
+	}
+	return nil
+}
+
+// watchedNamespaces returns those to which the rules confine every watch, or nil if they do not.
+func (p *Policy) watchedNamespaces() (namespaces []string) {
+	for _, r := range p.rules {
+		if !listed(r.Verbs, "watch") {
+			continue
+		}
+		if len(r.Namespaces) == 0 {
+			return nil
+		}
+		namespaces = append(namespaces, r.Namespaces...)
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces)
+}
+
+func (a Access) rule(verbs, namespaces []string) string {
+	rule := fmt.Sprintf("{apiGroups: [%q], resources: [%s], verbs: [%s]", a.Group, a.path(), strings.Join(verbs, ", "))
+	if len(namespaces) > 0 {
+		rule += ", namespaces: " + strings.ReplaceAll(fmt.Sprintf("%q", namespaces), `" "`, `", "`)
+	}
+	return rule + "}"
+}
+
+func refusal(a Access, advice string) error {
+	what := a.path()
 	if a.Group != "" {
 		what += " in the group " + a.Group
 	}
@@ -72,12 +126,8 @@ func (p *Policy) Allow(a Access) error {
 	}
 	if a.Namespace != "" {
 		what += fmt.Sprintf(" in the namespace %q", a.Namespace)
-		rule += fmt.Sprintf(", namespaces: [%q]", a.Namespace)
 	}
-	return &abi.Error{
-		Code:    abi.CodeDenied,
-		Message: fmt.Sprintf("the manifest does not allow the plugin to %s %s; add to spec.permissions: %s}", a.Verb, what, rule),
-	}
+	return &abi.Error{Code: abi.CodeDenied, Message: fmt.Sprintf("the manifest does not allow the plugin to %s %s; %s", a.Verb, what, advice)}
 }
 
 // Allows is Allow without the message.

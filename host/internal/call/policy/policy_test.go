@@ -55,3 +55,25 @@ func TestANewerManifestOnlyTakesAway(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusedWatchPrintsOneRuleThatIsEnough(t *testing.T) {
+	const rest = `add to spec.permissions: {apiGroups: [""], resources: [secrets], verbs: [list, watch]`
+	everywhere, confined := rule("", "pods", "list watch", "", ""), rule("", "pods", "list watch", "", "b a")
+	for _, c := range []struct {
+		spec       manifest.Spec
+		namespaces string
+		namespaced bool
+		want       string
+	}{
+		{everywhere, "", true, "secrets; " + rest + "}"},
+		{everywhere, "a b", true, rest + `, namespaces: ["a", "b"]}`},
+		{confined, "", true, "narrow the watch to the namespaces of the other rules, and " + rest + `, namespaces: ["a", "b"]}`},
+		{confined, "", false, "secrets; " + rest + "}"},
+		{rule("", "secrets", "list", "", ""), "", true, "to watch secrets; " + rest + "}"},
+	} {
+		err := New(c.spec).AllowWatch(Access{Resource: "secrets"}, strings.Fields(c.namespaces), c.namespaced)
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %s", err, c.want)
+		}
+	}
+}

@@ -147,6 +147,9 @@ func (j *job) prepare() (err error) {
 func (j *job) allowed() error {
 	a := policy.To(j.Verb, j.Resource, j.name, j.Subresource)
 	switch {
+	case j.Verb == "apply" && j.Subresource == "":
+		a.Verb = "patch"
+		return j.Policy().Allow(a, "create")
 	case j.Verb == "apply":
 		a.Verb = "patch"
 	case j.Verb == "create" && j.Subresource == "":

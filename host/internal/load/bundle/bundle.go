@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/davit-run/davit/host/internal/load/document"
 	"github.com/davit-run/davit/host/internal/load/manifest"
@@ -36,6 +39,7 @@ func Open(ctx context.Context, pathOrImage string) ([]Bundle, error) {
 
 // FromPath reads the plugins in a folder or manifest file. A plugin's CRDs are those in its manifest's
 // file, in the folder crds beside it and, if the manifest is named plugin.*, in the other files beside it.
+// Those come last, since they may hold an old output of "davit manifests".
 func FromPath(path string) ([]Bundle, error) {
 	plugins, err := manifest.Find(path)
 	if err != nil {
@@ -52,7 +56,9 @@ func FromPath(path string) ([]Bundle, error) {
 		for _, entry := range entries {
 			name := entry.Name()
 			sibling := strings.HasPrefix(filepath.Base(p.File), "plugin.") && name != filepath.Base(p.File) && name[0] != '.' && document.HasExtension(name)
-			if name == "crds" || sibling {
+			if name == "crds" {
+				places = slices.Insert(places, 1, filepath.Join(dir, name))
+			} else if sibling {
 				places = append(places, filepath.Join(dir, name))
 			}
 		}
@@ -60,6 +66,9 @@ func FromPath(path string) ([]Bundle, error) {
 		if err != nil {
 			return nil, err
 		}
+		crds = slices.DeleteFunc(crds, func(crd json.RawMessage) bool {
+			return gjson.GetBytes(crd, "metadata.name").Str == manifest.Resource+"."+manifest.Group // the host's own
+		})
 		bundles = append(bundles, Bundle{p, crds})
 	}
 	return bundles, nil

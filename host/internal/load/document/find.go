@@ -98,9 +98,10 @@ func (s *search) folder(dir string) error {
 }
 
 // FindCRDs returns the CustomResourceDefinitions in files and folders as JSON that can be applied:
-// without a status, or the metadata that an API server adds.
+// without a status, or the metadata that an API server adds. Of several with one name, it returns the first.
 func FindCRDs(paths ...string) ([]json.RawMessage, error) {
 	var crds []json.RawMessage
+	seen := map[string]bool{}
 	for _, path := range paths {
 		tree, err := Find(path)
 		if err != nil {
@@ -115,7 +116,11 @@ func FindCRDs(paths ...string) ([]json.RawMessage, error) {
 			if err != nil && bytes.Contains(data, []byte("CustomResourceDefinition")) {
 				return nil, err
 			}
-			crds = append(crds, found...)
+			for _, crd := range found {
+				if name := gjson.GetBytes(crd, "metadata.name").Str; !seen[name] {
+					crds, seen[name] = append(crds, crd), true
+				}
+			}
 		}
 	}
 	return crds, nil

@@ -144,14 +144,14 @@ func Resembles(file string, data []byte) bool {
 }
 
 // Find returns the Plugins in a file, or in a folder searched in depth. It is an error if there are
-// none, or if one is not valid.
+// none, or if one is not valid. Of two with one name, one with an image gives way to one with a path: it is
+// the resource that "davit manifests" printed for it.
 func Find(path string) ([]Plugin, error) {
 	tree, err := document.Find(path)
 	if err != nil {
 		return nil, err
 	}
 	var plugins []Plugin
-	files := map[string]string{}
 	for _, file := range tree.Files {
 		data, readErr := document.ReadFile(file)
 		found, err := Parse(file, data)
@@ -162,12 +162,19 @@ func Find(path string) ([]Plugin, error) {
 			if p.Err != nil {
 				return nil, p.Err
 			}
-			if first, twice := files[p.Name]; twice {
-				return nil, fmt.Errorf("%s: metadata.name: %s is also the name of a plugin in %s; rename or remove one", file, p.Name, first)
-			}
-			files[p.Name] = file
 		}
 		plugins = append(plugins, found...)
+	}
+	built, files := map[string]bool{}, map[string]string{}
+	for _, p := range plugins {
+		built[p.Name] = built[p.Name] || p.Spec.Module.Path != ""
+	}
+	plugins = slices.DeleteFunc(plugins, func(p Plugin) bool { return built[p.Name] && p.Spec.Module.Path == "" })
+	for _, p := range plugins {
+		if first, twice := files[p.Name]; twice {
+			return nil, fmt.Errorf("%s: metadata.name: %s is also the name of a plugin in %s; rename or remove one", p.File, p.Name, first)
+		}
+		files[p.Name] = p.File
 	}
 	if len(plugins) == 0 {
 		return nil, fmt.Errorf("%s holds no manifest with kind: Plugin and apiVersion: %s; name a plugin's folder or its plugin.yaml", path, APIVersion)

@@ -195,13 +195,7 @@ func (s *Spec) Check(p *policy.Policy, res *kube.Resource) error {
 	if !res.Namespaced && len(s.Namespaces) > 0 {
 		return kube.Errorf(abi.CodeInvalid, "watch %.80q: %s is cluster-scoped, so leave out namespaces", s.Name, s.Kind)
 	}
-	for _, f := range s.filters() {
-		name := object.Name{Namespace: f.Namespace, Name: f.Name}
-		if err := cmp.Or(p.Allow(policy.To("list", res, name, "")), p.Allow(policy.To("watch", res, name, ""))); err != nil {
-			return err
-		}
-	}
-	return nil
+	return p.AllowWatch(policy.To("", res, object.Name{Name: s.filter.Name}, ""), s.Namespaces, res.Namespaced)
 }
 
 func (s *Spec) holds(n object.Name) bool {

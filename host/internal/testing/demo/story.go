@@ -105,7 +105,7 @@ func (s *story) swap(ctx context.Context) error {
 	if err := errors.Join(err, os.WriteFile(edited, bytes.Replace(code, before, after, 1), 0o600), os.WriteFile(overlay, replacements, 0o600)); err != nil {
 		return err
 	}
-	build := exec.CommandContext(ctx, "go", "build", "-overlay", overlay, "-buildmode=c-shared", "-trimpath", "-ldflags=-s -w", "-o", built, "./examples/website")
+	build := exec.CommandContext(ctx, "go", "build", "-overlay", overlay, "-buildmode=c-shared", "-trimpath", "-o", built, "./examples/website")
 	build.Env, build.Stderr = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm"), os.Stderr
 	if err := build.Run(); err != nil {
 		return fmt.Errorf("building the new version: %w", err)

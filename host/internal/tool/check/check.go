@@ -35,27 +35,35 @@ func Path(ctx context.Context, path, cacheDir string) ([]Report, error) {
 	var reports []Report
 	var errs []error
 	for _, b := range bundles {
-		var report Report
-		err := Compile(ctx, b.Plugin, cacheDir, func(wasm []byte, guest *engine.Module) (err error) {
-			report, err = describe(ctx, b, wasm, guest)
-			return err
-		})
-		if err != nil {
-			errs = append(errs, err)
-			continue
+		report, _, err := Bundle(ctx, b, cacheDir)
+		if report.Name != "" {
+			reports = append(reports, report)
 		}
-		reports = append(reports, report)
-		for _, w := range report.Watches {
-			if w.Problem != "" {
-				errs = append(errs, fmt.Errorf("%s: spec.permissions: watch %s: %s", b.File, w.Name, w.Problem))
-			}
-		}
+		errs = append(errs, err)
 	}
 	return reports, errors.Join(errs...)
 }
 
-// Compile fetches and compiles a plugin's module, and closes it again once use has returned.
-func Compile(ctx context.Context, p manifest.Plugin, cacheDir string, use func(wasm []byte, guest *engine.Module) error) error {
+// ErrNoSecrets marks a failure to start that the Secrets of a cluster may cure.
+var ErrNoSecrets = errors.New("with no cluster, the config lacks the keys of spec.configFrom")
+
+// Bundle checks one plugin. It returns the module if that compiles, and a report if it also starts.
+func Bundle(ctx context.Context, b bundle.Bundle, cacheDir string) (report Report, compiled []byte, err error) {
+	errs := []error{compile(ctx, b.Plugin, cacheDir, func(wasm []byte, guest *engine.Module) (err error) {
+		compiled = wasm
+		report, err = describe(ctx, b, wasm, guest)
+		return err
+	})}
+	for _, w := range report.Watches {
+		if w.Problem != "" {
+			errs = append(errs, fmt.Errorf("%s: spec.permissions: watch %s: %s", b.File, w.Name, w.Problem))
+		}
+	}
+	return report, compiled, errors.Join(errs...)
+}
+
+// compile fetches and compiles a plugin's module, and closes it again once use has returned.
+func compile(ctx context.Context, p manifest.Plugin, cacheDir string, use func(wasm []byte, guest *engine.Module) error) error {
 	m, err := module.Resolve(ctx, p, oci.UserCredentials, nil)
 	if err != nil {
 		return p.ModuleError(err)
@@ -82,7 +90,7 @@ func describe(ctx context.Context, b bundle.Bundle, wasm []byte, guest *engine.M
 	declared, err := runner.Describe(ctx, runner.Version{Name: b.Name, Digest: report.Digest, Spec: b.Spec, Config: b.Spec.Config, Guest: guest})
 	if err != nil {
 		if len(b.Spec.ConfigFrom) > 0 {
-			err = fmt.Errorf("%w (with no cluster, the config lacks the keys of spec.configFrom)", err)
+			err = fmt.Errorf("%w (%w)", err, ErrNoSecrets)
 		}
 		return Report{}, fmt.Errorf("%s: %w", b.File, err)
 	}
@@ -101,17 +109,9 @@ func describe(ctx context.Context, b bundle.Bundle, wasm []byte, guest *engine.M
 // covered returns nil if the permissions cover a watch under any name that its resource may have.
 func covered(rules *policy.Policy, b bundle.Bundle, w abi.Watch) (first error) {
 	kind := schema.FromAPIVersionAndKind(w.APIVersion, w.Kind)
-	namespaces := w.Namespaces
-	if len(namespaces) == 0 {
-		namespaces = []string{""}
-	}
+	clusterScoped := crdSpec(b, kind).Get("scope").Str == "Cluster"
 	for _, resource := range plurals(b, kind) {
-		var refusal error
-		for _, namespace := range namespaces {
-			for _, verb := range []string{"list", "watch"} {
-				refusal = cmp.Or(refusal, rules.Allow(policy.Access{Verb: verb, Group: kind.Group, Resource: resource, Namespace: namespace, Name: w.ObjectName}))
-			}
-		}
+		refusal := rules.AllowWatch(policy.Access{Group: kind.Group, Resource: resource, Name: w.ObjectName}, w.Namespaces, !clusterScoped)
 		if refusal == nil {
 			return nil
 		}
@@ -120,12 +120,20 @@ func covered(rules *policy.Policy, b bundle.Bundle, w abi.Watch) (first error) {
 	return first
 }
 
-// plurals takes a kind's resource from the plugin's CRDs, or else guesses, the likeliest first.
-func plurals(b bundle.Bundle, kind schema.GroupVersionKind) []string {
+// crdSpec returns the spec of the plugin's own CRD for a kind, if it has one.
+func crdSpec(b bundle.Bundle, kind schema.GroupVersionKind) gjson.Result {
 	for _, crd := range b.CRDs {
 		if spec := gjson.GetBytes(crd, "spec"); spec.Get("group").Str == kind.Group && spec.Get("names.kind").Str == kind.Kind {
-			return []string{spec.Get("names.plural").Str}
+			return spec
 		}
+	}
+	return gjson.Result{}
+}
+
+// plurals takes a kind's resource from the plugin's CRDs, or else guesses, the likeliest first.
+func plurals(b bundle.Bundle, kind schema.GroupVersionKind) []string {
+	if spec := crdSpec(b, kind); spec.Exists() {
+		return []string{spec.Get("names.plural").Str}
 	}
 	guess, _ := meta.UnsafeGuessKindToResource(kind)
 	if builtIn := !strings.Contains(kind.Group, "."); builtIn {

@@ -10,10 +10,9 @@ import (
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/load/oci"
 	"github.com/davit-run/davit/host/internal/tool/check"
-	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
-// Push publishes the one plugin at path, if its module compiles.
+// Push publishes the one plugin at path, if it passes the check.
 func Push(ctx context.Context, path, image, cacheDir string) (pinned string, err error) {
 	ref, err := oci.ParseReference(image)
 	if err != nil {
@@ -31,11 +30,8 @@ func Push(ctx context.Context, path, image, cacheDir string) (pinned string, err
 	}
 	b := bundles[0]
 	artifact := oci.Artifact{Name: b.Name}
-	err = check.Compile(ctx, b.Plugin, cacheDir, func(wasm []byte, _ *engine.Module) error {
-		artifact.Module = wasm
-		return nil
-	})
-	if err != nil {
+	_, artifact.Module, err = check.Bundle(ctx, b, cacheDir)
+	if err != nil && !errors.Is(err, check.ErrNoSecrets) {
 		return "", err
 	}
 	b.Spec.Module = manifest.Module{Path: b.Name + ".wasm"}

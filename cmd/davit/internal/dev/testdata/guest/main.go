@@ -1,8 +1,18 @@
 // This stands in for the main.go of a new plugin. Without the SDK it is less than half the size, and
 // the test compiles it to native code twice under the race detector.
+//
+// +groupName=example.com
+// +versionName=v1
 package main
 
 import "unsafe"
+
+// +kubebuilder:object:root=true
+type Greeter struct {
+	Spec struct {
+		Message string `json:"message"`
+	} `json:"spec"`
+}
 
 //go:wasmimport extism:host/user davit_direct_read
 func read(ptr, capacity uint64) uint64
