@@ -18,6 +18,8 @@ type InitResponse struct {
 	ABI         int          `json:"abi"`
 	Controllers []Controller `json:"controllers,omitempty"`
 	Watches     []Watch      `json:"watches,omitempty"`
+	// Webhooks needs FeatureWebhooks. A plugin has at least one controller or webhook.
+	Webhooks []Webhook `json:"webhooks,omitempty"`
 	// Error, if set, says why the plugin cannot run, such as a config that makes no sense.
 	Error string `json:"error,omitempty"`
 }

@@ -47,8 +47,9 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 	h.hub = feed.NewHub(feed.Options{
 		Client: h.client, Log: h.log, Memory: h.memory, Timeout: c.WatchTimeout, Streaming: c.StreamingLists, Listed: series.Listed,
 	})
+	h.assembleWebhooks(metrics)
 	h.runner = runner.New(runner.Options{
-		Tracer: h.tracer,
+		Tracer: h.tracer, Webhooks: h.webhooks, Registrar: h.registrar,
 		Client: h.client, Hub: h.hub, Writer: writer.New(h.client, h.hub), Log: h.log, Metrics: series, MaxStores: c.MaxStores, ShutdownGrace: c.ShutdownGrace,
 		Proxy: egress.Proxy(c.HTTPProxy, c.HTTPNoProxy),
 	})
@@ -62,6 +63,6 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 		Folder: c.PluginDir, Resources: c.PluginResources, Selector: selector, Native: h.native,
 	})
 	metrics.MustRegister(h.supervisor, h.memory, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Metrics: metrics, Pprof: c.Pprof})
+	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Admissions: h.Admissions, Metrics: metrics, Pprof: c.Pprof})
 	return nil
 }

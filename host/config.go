@@ -68,6 +68,18 @@ type Config struct {
 	// MemoryBudget bounds the host with its stores, instances and compilations. It is a quantity such as
 	// "512Mi", or "none". If empty, it is the container's limit, where there is one.
 	MemoryBudget string `json:"memoryBudget"`
+
+	// WebhookAddr is where Run serves the plugins' webhooks, over TLS. If empty, they are not served.
+	WebhookAddr string `json:"webhookAddr"`
+	// WebhookService, as NAMESPACE/NAME, is the Service on whose port 443 the API server reaches WebhookAddr.
+	WebhookService string `json:"webhookService"`
+	// WebhookURL takes the place of WebhookService. A loopback WebhookAddr needs neither.
+	WebhookURL string `json:"webhookUrl"`
+	// WebhookCertDir holds tls.crt, tls.key and ca.crt. If empty, the host makes its own certificates.
+	WebhookCertDir string `json:"webhookCertDir"`
+	// WebhookDrain is how long webhooks are still answered after a shutdown has begun.
+	WebhookDrain time.Duration `json:"webhookDrain"`
+
 	// MaxStores is the most stores that one plugin's watches may use.
 	MaxStores int `json:"maxStores"`
 	// WatchTimeout is the longest that one watch connection is used.
@@ -101,6 +113,7 @@ func DefaultConfig() Config {
 		LeaderElect:     true,
 		LeaseDuration:   15 * time.Second,
 		LeaseName:       "davit",
+		WebhookDrain:    5 * time.Second,
 		MaxStores:       100,
 		WatchTimeout:    2 * time.Minute,
 		IdleTimeout:     time.Minute,
@@ -135,6 +148,11 @@ func (c *Config) AddFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.LeaseName, "lease-name", c.LeaseName, "name of the Lease")
 	f.StringVar(&c.LeaseNamespace, "lease-namespace", c.LeaseNamespace, "namespace of the Lease (default: the kubeconfig's or the Pod's)")
 	f.StringVar(&c.MemoryBudget, "memory-budget", c.MemoryBudget, "most memory to use, such as 512Mi, or none (default: the container's limit)")
+	f.StringVar(&c.WebhookAddr, "webhook-addr", c.WebhookAddr, "address on which to serve the plugins' webhooks, such as :9443; empty turns them off")
+	f.StringVar(&c.WebhookService, "webhook-service", c.WebhookService, "NAMESPACE/NAME of the Service whose port 443 leads to --webhook-addr")
+	f.StringVar(&c.WebhookURL, "webhook-url", c.WebhookURL, "https URL that leads to --webhook-addr, for a host outside the cluster")
+	f.StringVar(&c.WebhookCertDir, "webhook-cert-dir", c.WebhookCertDir, "folder with tls.crt, tls.key and ca.crt (default: the host makes its own)")
+	f.DurationVar(&c.WebhookDrain, "webhook-drain", c.WebhookDrain, "how long webhooks are still answered on shutdown")
 	f.IntVar(&c.MaxStores, "max-stores", c.MaxStores, "most stores that one plugin's watches may use")
 	f.DurationVar(&c.WatchTimeout, "watch-timeout", c.WatchTimeout, "longest use of one watch connection")
 	f.BoolVar(&c.StreamingLists, "streaming-lists", c.StreamingLists, "fill stores through watches where the API server can, and not page by page")
@@ -184,6 +202,7 @@ func (c Config) validate() *settingError {
 		need(len(validation.IsDNS1123Subdomain(c.LeaseName)) == 0, "leaseName", name),
 		need(c.LeaseNamespace == "" || len(validation.IsDNS1123Label(c.LeaseNamespace)) == 0, "leaseNamespace", name),
 		need(budgetOK, "memoryBudget", "must be at least 128Mi, with a unit as in 512Mi or 2Gi, or none"),
+		c.validateWebhooks(),
 		need(c.MaxStores >= 1, "maxStores", "must be at least 1"),
 		need(c.WatchTimeout >= time.Second, "watchTimeout", "must be at least 1s"),
 		need(c.IdleTimeout >= 0, "idleTimeout", "must be positive, or 0 to keep idle plugins in memory"),

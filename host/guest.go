@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
@@ -18,6 +19,13 @@ type Guest interface {
 	Close()
 }
 
+// WebhookGuest is a Guest that may declare webhooks.
+type WebhookGuest interface {
+	Guest
+	// Webhook runs davit_webhook.
+	Webhook(ctx context.Context, request []byte, call Call) ([]byte, error)
+}
+
 // Call serves a guest's davit_call: it takes an abi.Call and returns an abi.Reply, both as JSON.
 type Call = engine.Call
 
@@ -25,8 +33,14 @@ type Call = engine.Call
 type nativeGuest struct{ Guest }
 
 func (g nativeGuest) Invoke(ctx context.Context, export string, input []byte, call Call) ([]byte, error) {
-	if export == abi.ExportInit {
+	switch export {
+	case abi.ExportInit:
 		return g.Init(ctx, input, call)
+	case abi.ExportWebhook:
+		if guest, ok := g.Guest.(WebhookGuest); ok {
+			return guest.Webhook(ctx, input, call)
+		}
+		return nil, errors.New("the native guest declares webhooks, and is not a host.WebhookGuest")
 	}
 	return g.Reconcile(ctx, input, call)
 }

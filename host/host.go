@@ -28,6 +28,8 @@ import (
 	"github.com/davit-run/davit/host/internal/observe/tracing"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
+	"github.com/davit-run/davit/host/internal/webhook/register"
+	"github.com/davit-run/davit/host/internal/webhook/serve"
 )
 
 // Host runs plugins against one cluster. Its methods are safe for concurrent use.
@@ -43,6 +45,8 @@ type Host struct {
 	runner     *runner.Runner
 	elector    *leader.Elector
 	supervisor *supervisor.Supervisor
+	webhooks   *serve.Server
+	registrar  *register.Registrar
 	handler    http.Handler
 	tracer     *tracing.Tracer
 
@@ -103,6 +107,11 @@ func (h *Host) Run(ctx context.Context) error {
 		return err
 	}
 	defer stopMetrics()
+	stopWebhooks, err := h.serveWebhooks(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopWebhooks()
 
 	h.engine.KeepWarm(h.config.LeaderElect)
 	var parts sync.WaitGroup
@@ -127,6 +136,7 @@ func (h *Host) lead(ctx context.Context, term *leader.Term) (settled bool) {
 	var reporter sync.WaitGroup
 	defer reporter.Wait()
 	reporter.Go(func() { h.supervisor.Report(term) })
+	reporter.Go(func() { h.registrar.Lead(term) })
 	return h.runner.Lead(term)
 }
 
@@ -173,11 +183,12 @@ func (h *Host) close() {
 	}
 }
 
-// Handler serves /healthz, /readyz, /metrics, /status and /status/reconciles. All are read-only.
+// Handler serves /healthz, /readyz, /metrics, /status, /status/reconciles and /status/admissions.
+// All are read-only.
 func (h *Host) Handler() http.Handler { return h.handler }
 
 // WaitIdle is for tests. It waits until the plugin folder, as it is now, has been loaded, and then until
-// the host leads, its stores have caught up with the API server, and no key is queued, running or about
+// the host leads, its webhooks are in effect, its stores have caught up with the API server, and no key is queued, running or about
 // to retry. It does not wait for the stores of the lagging resources, which are plural names. It fails
 // with the reason if a plugin cannot be loaded.
 func (h *Host) WaitIdle(ctx context.Context, lagging ...string) error {
@@ -185,6 +196,9 @@ func (h *Host) WaitIdle(ctx context.Context, lagging ...string) error {
 		if ctx.Err() != nil {
 			return errors.Join(err, h.contact.err())
 		}
+		return err
+	}
+	if err := h.registrar.WaitRegistered(ctx); err != nil {
 		return err
 	}
 	return h.runner.WaitIdle(ctx, lagging...)

@@ -22,6 +22,8 @@ type Status struct {
 	Memory MemoryStatus `json:"memory"`
 	// Removed lists the removed plugins whose finalizers are still on objects.
 	Removed []RemovedPlugin `json:"removed,omitempty"`
+	// Unserved lists the CRDs whose conversion points at this host, although no plugin serves it any more.
+	Unserved []UnservedConversion `json:"unserved,omitempty"`
 }
 
 // The parts of Status and History.
@@ -50,12 +52,18 @@ type (
 	HTTPCall = status.HTTPCall
 	// Reconcile is the record of one reconcile.
 	Reconcile = status.Reconcile
+	// WebhookStatus describes one webhook of a plugin.
+	WebhookStatus = status.Webhook
+	// Admission is the record of one request to a webhook.
+	Admission = status.Admission
+	// UnservedConversion names a CRD, and the plugin that converted it.
+	UnservedConversion = status.UnservedConversion
 )
 
 // The states of a plugin. While it is loading, waiting or failed, an older version may still run.
 const (
 	PluginLoading   = supervisor.Loading   // it is being fetched, compiled or synced
-	PluginWaiting   = supervisor.Waiting   // for a Secret or a required watch; it goes on by itself
+	PluginWaiting   = supervisor.Waiting   // for a Secret, a required watch or its webhooks' registration; it goes on by itself
 	PluginRunning   = supervisor.Running   // the declared version runs
 	PluginDegraded  = supervisor.Degraded  // it runs, and at least half of its keys fail
 	PluginFailed    = supervisor.Failed    // the declared version cannot be loaded
@@ -73,6 +81,7 @@ func (h *Host) Status() Status {
 		Stores:     append([]StoreStatus{}, h.hub.Stores()...),
 		Memory:     h.memory.Usage(),
 		Removed:    h.supervisor.Removals(),
+		Unserved:   h.registrar.Unserved(),
 	}
 	if err := h.contact.err(); err != nil {
 		s.Errors = append(s.Errors, err.Error())

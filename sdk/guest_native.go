@@ -25,6 +25,9 @@ func init() {
 func (p *plugin) reconcileNatively(ctx context.Context, request []byte, call native.Call) []byte {
 	s := &session{host: func(request []byte) []byte { return bytes.Clone(call(ctx, request)) }}
 	defer s.close()
+	if bytes.HasPrefix(request, []byte(`{"webhook":`)) {
+		return p.review(ctx, s, bytes.Clone(request))
+	}
 	return p.reconcile(ctx, s, bytes.Clone(request))
 }
 

@@ -59,6 +59,12 @@ func davitReconcile() int32 {
 	return leave(instance.reconcile(context.Background(), running, input))
 }
 
+//go:wasmexport davit_webhook
+func davitWebhook() int32 {
+	input := enter()
+	return leave(instance.review(context.Background(), running, input))
+}
+
 func enter() []byte {
 	running = &session{host: callHost}
 	return read(directRead(0, 0))

@@ -19,14 +19,14 @@ import (
 // load runs davit_init on the declarations of declare alone.
 func load(t *testing.T, config string, declare func()) (abi.InitResponse, native.Reconcile) {
 	t.Helper()
-	declared.controllers, declared.configure = nil, nil
+	declared.controllers, declared.webhooks, declared.configure = nil, nil, nil
 	declare()
 	return loadAgain(t, config)
 }
 
 func loadAgain(t *testing.T, config string) (response abi.InitResponse, reconcile native.Reconcile) {
 	t.Helper()
-	request, err := json.Marshal(abi.InitRequest{ABI: abi.Version, Config: json.RawMessage(config)})
+	request, err := json.Marshal(abi.InitRequest{ABI: abi.Version, Features: []string{abi.FeatureWebhooks}, Config: json.RawMessage(config)})
 	if err != nil {
 		t.Fatal(err)
 	}

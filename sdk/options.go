@@ -7,7 +7,7 @@ import (
 	"github.com/davit-run/davit/abi"
 )
 
-// Option adjusts a controller, a watch or a call. Each says where it applies; anywhere else it is
+// Option adjusts a controller, a webhook, a watch or a call. Each says where it applies; anywhere else it is
 // an error, never ignored.
 type Option struct {
 	name  string
@@ -32,6 +32,7 @@ const (
 	useDeleteNamed
 	useEnqueue
 	useEvent
+	useWebhook
 
 	useWatch = useInitWatch | useRuntimeWatch
 	useWrite = useCreate | usePatch | useApply | useSave | useUpdate | useDelete | useDeleteNamed
@@ -63,22 +64,22 @@ func applyOptions(what string, u use, list []Option) (*options, error) {
 	return o, nil
 }
 
-// Fields limits what is copied to the plugin, for a controller, a read or the result of a write. It
+// Fields limits what is copied to the plugin, for a controller, a webhook, a read or the result of a write. It
 // replaces the paths derived from the Go type. Identity, version, generation and deletionTimestamp
 // are always copied, and lists are copied whole.
 func Fields(paths ...string) Option {
-	return Option{"Fields", useController | useGet | useList | useCreate | usePatch | useApply,
+	return Option{"Fields", useController | useWebhook | useGet | useList | useCreate | usePatch | useApply,
 		func(o *options) { o.write.Fields = append(o.write.Fields, paths...) }}
 }
 
-// InNamespaces narrows a watch or a list. With no names it narrows nothing.
+// InNamespaces narrows a watch, a webhook or a list. With no names it narrows nothing.
 func InNamespaces(names ...string) Option {
-	return Option{"InNamespaces", useWatch | useList, func(o *options) { o.watch.Namespaces = append(o.watch.Namespaces, names...) }}
+	return Option{"InNamespaces", useWatch | useWebhook | useList, func(o *options) { o.watch.Namespaces = append(o.watch.Namespaces, names...) }}
 }
 
-// LabelSelector narrows a watch or a list, in kubectl's syntax: "tier=web,env in (a,b)". Several must all match.
+// LabelSelector narrows a watch, a webhook or a list, in kubectl's syntax: "tier=web,env in (a,b)". Several must all match.
 func LabelSelector(selector string) Option {
-	return Option{"LabelSelector", useWatch | useList, func(o *options) { o.watch.LabelSelector = and(o.watch.LabelSelector, selector) }}
+	return Option{"LabelSelector", useWatch | useWebhook | useList, func(o *options) { o.watch.LabelSelector = and(o.watch.LabelSelector, selector) }}
 }
 
 // FieldSelector narrows a watch or a list: "spec.nodeName=a". Several must all match.
@@ -106,9 +107,9 @@ func PageSize(n int) Option {
 // Live makes a get or a list ask the API server even if a store covers it.
 func Live() Option { return Option{"Live", useGet | useList, func(o *options) { o.live = true }} }
 
-// Subresource directs Get, Create, Patch, Apply or Update at a subresource such as status, scale or finalize.
+// Subresource directs Get, Create, Patch, Apply, Update or a webhook at a subresource such as status, scale or finalize.
 func Subresource(name string) Option {
-	return Option{"Subresource", useGet | useCreate | usePatch | useApply | useUpdate, func(o *options) { o.write.Subresource = name }}
+	return Option{"Subresource", useWebhook | useGet | useCreate | usePatch | useApply | useUpdate, func(o *options) { o.write.Subresource = name }}
 }
 
 // DryRun makes the API server check a write and store nothing.

@@ -20,12 +20,16 @@ import (
 var declared struct {
 	sync.Mutex
 	controllers []*controller
+	webhooks    []*webhook
 	configure   []func(config []byte) error
 }
 
 // plugin is the declarations as they stand for one config. It does not change, so a natively linked
 // plugin can run concurrently and in several versions.
-type plugin struct{ controllers []controller }
+type plugin struct {
+	controllers []controller
+	webhooks    []webhook
+}
 
 // initialise serves davit_init.
 func initialise(input []byte) (*plugin, []byte) {
@@ -33,6 +37,9 @@ func initialise(input []byte) (*plugin, []byte) {
 	var response abi.InitResponse
 	if err == nil {
 		response, err = p.describe()
+	}
+	if err == nil {
+		response.Webhooks, err = p.describeWebhooks(rawjson.Strings(rawjson.Get(input, "features")))
 	}
 	if err != nil {
 		p, response = new(plugin), abi.InitResponse{Error: err.Error()}
@@ -46,6 +53,7 @@ func initialise(input []byte) (*plugin, []byte) {
 func configure(config []byte) (*plugin, error) {
 	declared.Lock()
 	defer declared.Unlock()
+	defer restoreWebhooks(copyWebhooks())
 	static := snapshot()
 	defer func() {
 		declared.controllers = declared.controllers[:len(static)]
@@ -61,7 +69,7 @@ func configure(config []byte) (*plugin, error) {
 			return nil, err
 		}
 	}
-	return &plugin{snapshot()}, nil
+	return &plugin{snapshot(), copyWebhooks()}, nil
 }
 
 func snapshot() []controller {
@@ -73,8 +81,8 @@ func snapshot() []controller {
 }
 
 func (p *plugin) describe() (response abi.InitResponse, err error) {
-	if len(p.controllers) == 0 {
-		return response, errors.New("the plugin declares no controller: call sdk.For in an init function, since main does not run")
+	if len(p.controllers)+len(p.webhooks) == 0 {
+		return response, errors.New("the plugin declares no controller or webhook: call sdk.For in an init function, since main does not run")
 	}
 	watchNames := map[string]int{}
 	for i := range p.controllers {

@@ -162,7 +162,7 @@ func call(ctx context.Context, operation string, args any) (reply, error) {
 	return s.call(operation, args, nil)
 }
 
-// CurrentKey returns the key that is being reconciled.
+// CurrentKey returns the key that is being reconciled or, in a webhook, that of the object.
 func CurrentKey(ctx context.Context) Key {
 	if s, err := sessionOf(ctx); err == nil {
 		return s.key

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/davit-run/davit/host"
@@ -40,6 +41,9 @@ type Harness struct {
 	host  *host.Host // nil while stopped
 	lease sdk.Key
 	stop  func() error
+
+	servedWebhooks bool
+	warnings       warnings
 }
 
 // Start installs the CRDs in the folder crds, starts a host with the plugin of plugin.yaml, and
@@ -54,7 +58,9 @@ func Start(t testing.TB, opts ...Option) *Harness {
 	h.install()
 
 	var err error
-	h.client, err = dynamic.NewForConfig(h.RESTConfig())
+	config := h.RESTConfig()
+	config.WarningHandler = &h.warnings
+	h.client, err = dynamic.NewForConfig(config)
 	h.check(err, "make a client")
 	h.proxy, err = controlplane.NewProxy(h.plane.RESTConfig())
 	h.check(err, "start the proxy")
@@ -62,6 +68,7 @@ func Start(t testing.TB, opts ...Option) *Harness {
 	t.Cleanup(func() { native.ClockAhead.Store(0) })
 	t.Cleanup(h.cleanUp)
 
+	h.lease = sdk.Key{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: "kube-system", Name: unique("sdktest")}
 	h.Namespace = h.NewNamespace("")
 	if !h.settings.stopped {
 		h.StartHost()
@@ -139,11 +146,17 @@ func (h *Harness) StartHost() {
 	if h.host != nil {
 		h.t.Fatal("sdktest: the host is already running")
 	}
-	h.lease = sdk.Key{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: "kube-system", Name: unique("sdktest")}
+	// The last host may not have released it.
+	if err := h.delete(h.lease); !apierrors.IsNotFound(err) {
+		h.check(err, "delete the Lease")
+	}
 	config := host.DefaultConfig()
 	config.PluginDir, config.PluginResources, config.AdminAddr = h.folder, false, ""
 	// The lease outlasts a stop at a breakpoint.
 	config.LeaseNamespace, config.LeaseName, config.LeaseDuration = h.lease.Namespace, h.lease.Name, time.Hour
+	if rawjson.Get(h.manifest, "spec", "webhooks") != nil {
+		config.WebhookAddr, config.WebhookDrain, h.servedWebhooks = "127.0.0.1:0", 0, true
+	}
 	opts := []host.Option{
 		host.WithRESTConfig(h.proxy.RESTConfig()),
 		host.WithLogger(slog.New(slog.NewTextHandler(&h.log, &slog.HandlerOptions{Level: slog.LevelDebug}))),

@@ -88,7 +88,15 @@ func (h *Harness) document(yaml string) []byte {
 
 // Apply applies each document of YAML or JSON on the server side, with force, and returns the key
 // of the last. With args, yaml is a format for fmt.Sprintf. Lines may be indented with tabs.
-func (h *Harness) Apply(yaml string, args ...any) (key sdk.Key) {
+func (h *Harness) Apply(yaml string, args ...any) sdk.Key {
+	h.t.Helper()
+	key, err := h.apply(yaml, args)
+	h.check(err, "apply %s", key)
+	return key
+}
+
+// apply stops at the first document that is refused.
+func (h *Harness) apply(yaml string, args []any) (key sdk.Key, err error) {
 	h.t.Helper()
 	if len(args) > 0 {
 		yaml = fmt.Sprintf(yaml, args...)
@@ -102,12 +110,14 @@ func (h *Harness) Apply(yaml string, args ...any) (key sdk.Key) {
 			key.Namespace = cmp.Or(text("metadata", "namespace"), h.Namespace)
 		}
 		_, err := h.api(key).Patch(context.Background(), key.Name, types.ApplyPatchType, doc, metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)})
-		h.check(err, "apply %s", key)
+		if err != nil {
+			return key, err
+		}
 		if !slices.Contains(h.applied, key) {
 			h.applied = append(h.applied, key)
 		}
 	}
-	return key
+	return key, nil
 }
 
 // ApplyFile is [Harness.Apply] for the contents of a file.
@@ -174,14 +184,19 @@ func (h *Harness) cleanUp() {
 		h.report()
 	}
 	h.StopHost()
+	h.withdrawWebhooks()
 	for _, key := range slices.Backward(h.applied) {
 		if key == namespaces.Key("", key.Name) && (key.Name == "default" || strings.HasPrefix(key.Name, "kube-")) {
 			continue
 		}
-		err := h.delete(key)
-		if err == nil && key.Kind != "CustomResourceDefinition" {
-			_, err = h.api(key).Patch(context.Background(), key.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
-		}
+		var err error
+		h.poll(func() bool { // the API server takes a moment to stop calling a webhook
+			err = h.delete(key)
+			if err == nil && key.Kind != "CustomResourceDefinition" {
+				_, err = h.api(key).Patch(context.Background(), key.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+			}
+			return !h.servedWebhooks || !apierrors.IsInternalError(err)
+		})
 		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 			h.t.Errorf("sdktest: clean up %s: %v", key, err)
 		}

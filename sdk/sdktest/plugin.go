@@ -132,6 +132,10 @@ func (g *nativeGuest) Reconcile(ctx context.Context, request []byte, call host.C
 	return (*g.reconcile.Load())(ctx, request, call), nil
 }
 
+func (g *nativeGuest) Webhook(ctx context.Context, request []byte, call host.Call) ([]byte, error) {
+	return g.Reconcile(ctx, request, call)
+}
+
 func (g *nativeGuest) Close() {}
 
 // fault makes a panic fail one call, as it does in Wasm.

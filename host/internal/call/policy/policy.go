@@ -18,6 +18,7 @@ import (
 type Policy struct {
 	rules      []manifest.Rule
 	finalizers []string
+	webhooks   []manifest.WebhookRule
 	origins    origin.Patterns
 	account    kube.Account
 	// also, if set, must agree as well.
@@ -26,7 +27,7 @@ type Policy struct {
 
 // New returns the policy of a manifest.
 func New(spec manifest.Spec) *Policy {
-	p := &Policy{rules: spec.Permissions, finalizers: spec.Finalizers, origins: origin.ParseValid(spec.HTTP.Allow)}
+	p := &Policy{rules: spec.Permissions, finalizers: spec.Finalizers, webhooks: spec.Webhooks, origins: origin.ParseValid(spec.HTTP.Allow)}
 	if sa := spec.ServiceAccount; sa != nil {
 		p.account = kube.Account(sa.Namespace + ":" + sa.Name)
 	}

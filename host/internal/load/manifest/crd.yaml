@@ -110,6 +110,32 @@ spec:
                   description: The only finalizers that the plugin may add or remove.
                   type: array
                   items: {type: string, minLength: 1, maxLength: 317}
+                webhooks:
+                  description: The resources whose requests the plugin may see and refuse. Nothing else is intercepted.
+                  type: array
+                  items:
+                    type: object
+                    required: [apiGroups, resources]
+                    properties:
+                      apiGroups:
+                        type: array
+                        minItems: 1
+                        items: {type: string, pattern: '^(\*|[a-z0-9.-]*)$'}
+                      resources:
+                        type: array
+                        minItems: 1
+                        items: {type: string, pattern: '^(\*|[a-z0-9-]+)(/[a-zA-Z0-9-]+)?$'}
+                      namespaces:
+                        description: Leave it out to allow every namespace.
+                        type: array
+                        minItems: 1
+                        items: {type: string, maxLength: 63, pattern: '^(\*|[a-z0-9]([a-z0-9-]*[a-z0-9])?)$'}
+                      mutate:
+                        description: The plugin may also change the objects of those requests.
+                        type: boolean
+                      convert:
+                        description: The plugin may also convert these custom resources between their versions.
+                        type: boolean
                 serviceAccount:
                   description: The plugin reads and writes as this account, not as the host.
                   type: object
@@ -190,7 +216,7 @@ spec:
                       format: int32
                       minimum: 1
                 suspend:
-                  description: Stops the plugin and its watches, and leaves its objects as they are.
+                  description: Stops the plugin's reconciles, and leaves its objects as they are. Its webhooks keep serving.
                   type: boolean
             status:
               type: object

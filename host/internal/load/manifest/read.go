@@ -135,6 +135,11 @@ func (s *Spec) normalize() {
 			s.Permissions[i].Namespaces = nil
 		}
 	}
+	for i, rule := range s.Webhooks {
+		if slices.Contains(rule.Namespaces, "*") {
+			s.Webhooks[i].Namespaces = nil
+		}
+	}
 }
 
 // Resembles reports whether a file that cannot be parsed was probably meant as a manifest. Others,

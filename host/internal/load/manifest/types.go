@@ -23,6 +23,7 @@ type Spec struct {
 	ConfigFrom     []ConfigSource  `json:"configFrom,omitempty"`
 	Permissions    []Rule          `json:"permissions,omitempty"`
 	Finalizers     []string        `json:"finalizers,omitempty"`
+	Webhooks       []WebhookRule   `json:"webhooks,omitempty"`
 	ServiceAccount *Ref            `json:"serviceAccount,omitempty"`
 	HTTP           HTTP            `json:"http,omitzero"`
 	Limits         Limits          `json:"limits,omitzero"`

@@ -72,6 +72,7 @@ func (o *object) validate() *problem {
 		each("spec.finalizers", s.Finalizers, func(field, name string) *problem {
 			return unless(len(validation.IsQualifiedName(name)) == 0, field, "must be one finalizer's exact name, such as example.com/cleanup")
 		}),
+		each("spec.webhooks", s.Webhooks, validateWebhookRule),
 		validateAccount(s.ServiceAccount),
 		s.HTTP.validate(),
 		s.Limits.validate(),

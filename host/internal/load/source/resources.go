@@ -43,7 +43,7 @@ func FollowResources(ctx context.Context, client *kube.Client, selector labels.S
 		return
 	}
 	var snapshot Snapshot
-	follow(ctx, client, kube.Scope{Resource: Plugins, Filter: filter}, func(current objects, err error) {
+	client.Follow(ctx, kube.Scope{Resource: Plugins, Filter: filter}, func(current objects, err error) {
 		snapshot = resourceSnapshot(snapshot.Declarations, current, err)
 		publish(snapshot)
 	})

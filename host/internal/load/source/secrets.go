@@ -56,7 +56,7 @@ func FollowConfig(ctx context.Context, client *kube.Client, p manifest.Plugin, p
 			}
 		}
 		followers.Go(func() {
-			follow(ctx, client, kube.Scope{Resource: secrets, Filter: object.Filter{Namespace: ref.Namespace, Name: ref.Name}}, update)
+			client.Follow(ctx, kube.Scope{Resource: secrets, Filter: object.Filter{Namespace: ref.Namespace, Name: ref.Name}}, update)
 		})
 	}
 	followers.Wait()

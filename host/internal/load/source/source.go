@@ -5,10 +5,17 @@ package source
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 
+	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/load/module"
 )
+
+const requestTimeout = 30 * time.Second
+
+// objects holds what is being followed, by name.
+type objects = map[string]*object.Object
 
 // Declaration is one manifest in a source. Several may have the same name.
 type Declaration struct {

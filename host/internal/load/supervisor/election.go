@@ -17,7 +17,7 @@ func (s *Supervisor) ForElection() (plugins leader.Plugins) {
 		slices.ContainsFunc(s.rejected, func(d source.Declaration) bool { return d.Name == "" })
 	for _, name := range slices.Sorted(maps.Keys(s.plugins)) {
 		p := s.plugins[name]
-		if p.removed || p.declared.Spec.Suspend {
+		if p.removed || p.declared.Spec.Suspend && len(p.declared.Spec.Webhooks) == 0 {
 			continue
 		}
 		var st Plugin

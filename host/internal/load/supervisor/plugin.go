@@ -96,7 +96,7 @@ func (p *plugin) serve(ctx context.Context, declared source.Declaration) {
 	switch {
 	case declared.Err != nil:
 		p.fail(ctx, declared.Err, false)
-	case declared.Spec.Suspend:
+	case declared.Spec.Suspend && len(declared.Spec.Webhooks) == 0: // webhooks need the module, so the runner suspends the rest
 		p.stop()
 		p.record(ctx, func() {
 			p.working, p.last = false, &version{declared: declared}

@@ -21,7 +21,7 @@ type State string
 // The states. In Loading, Waiting and Failed, an older version may still run.
 const (
 	Loading   State = "Loading"   // it is being fetched, compiled or synced
-	Waiting   State = "Waiting"   // for a Secret or a required watch; it goes on by itself
+	Waiting   State = "Waiting"   // for a Secret, a required watch or its webhooks' registration; it goes on by itself
 	Running   State = "Running"   // the declared version runs
 	Degraded  State = "Degraded"  // it runs, and at least half of its keys fail
 	Failed    State = "Failed"    // the declared version cannot be loaded
@@ -92,6 +92,8 @@ func (p *plugin) statusWith(running status.Running) Plugin {
 		if p.awaitsSecret {
 			st.State = Waiting
 		}
+	case st.WebhookProblem != "" && (st.Warm || p.working) && len(st.Pending) == 0:
+		st.State, st.Message = Waiting, "webhooks: "+st.WebhookProblem
 	case p.working:
 		st.State, st.Message = syncState(st.Pending, "fetching, compiling and syncing")
 	case p.declared.Spec.Suspend:

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
@@ -20,8 +21,10 @@ type Options[S any] struct {
 	Ready   func() error
 	Status  func() S
 	History func(kind, namespace, name string) []status.Reconcile
-	Metrics prometheus.Gatherer
-	Pprof   bool
+	// Admissions is like History.
+	Admissions func(kind, namespace, name string) []status.Admission
+	Metrics    prometheus.Gatherer
+	Pprof      bool
 }
 
 // Handler answers GET and HEAD, and refuses other methods.
@@ -42,7 +45,12 @@ func Handler[S any](opts Options[S]) http.Handler {
 	mux.HandleFunc("GET /status/reconciles", func(w http.ResponseWriter, req *http.Request) {
 		query := req.URL.Query()
 		list := append([]status.Reconcile{}, opts.History("", query.Get("namespace"), query.Get("name"))...)
-		writeJSON(w, slices.DeleteFunc(list, func(r status.Reconcile) bool { return !namesKind(query.Get("kind"), r) }))
+		writeJSON(w, slices.DeleteFunc(list, func(r status.Reconcile) bool { return !namesKind(query.Get("kind"), r.Key) }))
+	})
+	mux.HandleFunc("GET /status/admissions", func(w http.ResponseWriter, req *http.Request) {
+		query := req.URL.Query()
+		list := append([]status.Admission{}, opts.Admissions("", query.Get("namespace"), query.Get("name"))...)
+		writeJSON(w, slices.DeleteFunc(list, func(a status.Admission) bool { return !namesKind(query.Get("kind"), a.Key) }))
 	})
 	if opts.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
@@ -70,9 +78,9 @@ func writeJSON[T any](w http.ResponseWriter, document T) {
 }
 
 // namesKind accepts a kind as kubectl does: in any case, singular or plural, with or without its group.
-func namesKind(word string, r status.Reconcile) bool {
+func namesKind(word string, key abi.Key) bool {
 	word, group, _ := strings.Cut(strings.ToLower(word), ".")
-	kind := strings.ToLower(r.Key.Kind)
+	kind := strings.ToLower(key.Kind)
 	forms := []string{"", kind, kind + "s", kind + "es", strings.TrimSuffix(kind, "y") + "ies"}
-	return slices.Contains(forms, word) && strings.HasPrefix(r.Key.APIVersion, group)
+	return slices.Contains(forms, word) && strings.HasPrefix(key.APIVersion, group)
 }

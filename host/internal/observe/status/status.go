@@ -17,6 +17,9 @@ type Running struct {
 	Degraded    string       `json:"degraded,omitempty"`
 	Controllers []Controller `json:"controllers,omitempty"`
 	Watches     []Watch      `json:"watches,omitempty"`
+	Webhooks    []Webhook    `json:"webhooks,omitempty"`
+	// WebhookProblem, if set, says why the API server does not call the webhooks as the plugin declares them.
+	WebhookProblem string `json:"webhookProblem,omitempty"`
 	// Pending lists the unsynced required watches of a new version that waits to replace this one.
 	Pending []Watch `json:"pending,omitempty"`
 }

@@ -70,8 +70,11 @@ func (c *Custom) Begin(plugin string) *Series {
 	return c.current[plugin]
 }
 
-// Record takes a sample, unless a newer version has begun.
+// Record takes a sample, unless a newer version has begun. own is nil for a version that has not.
 func (own *Series) Record(m *abi.Metric) error {
+	if own == nil {
+		return nil
+	}
 	c := own.custom
 	id, err := seriesID(m)
 	if err != nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 	"github.com/davit-run/davit/host/internal/reconcile/watch"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
+	"github.com/davit-run/davit/host/internal/webhook/serve"
 )
 
 // Limits on what davit_init declares.
@@ -32,7 +33,7 @@ const (
 
 const maxFaultText = 16 << 10
 
-var features = []string{abi.FeatureDirect, abi.FeatureRetries, abi.FeatureAwait, abi.FeatureTakeOver, abi.FeatureSeries}
+var features = []string{abi.FeatureDirect, abi.FeatureWebhooks, abi.FeatureRetries, abi.FeatureAwait, abi.FeatureTakeOver, abi.FeatureSeries}
 
 // Version is one version of a plugin: a module with its config and permissions.
 type Version struct {
@@ -52,6 +53,7 @@ type declaration struct {
 	controllers map[string]*controller
 	names       []string
 	specs       []*watch.Spec
+	hooks       []*serve.Hook
 }
 
 type controller struct {
@@ -108,12 +110,12 @@ func (d *declaration) read(output []byte) error {
 	switch r := d.response; {
 	case r.Error != "":
 		return errors.New(r.Error)
-	case len(r.Controllers) == 0:
-		return errors.New("the plugin declares no controller; with the Go SDK, register them in init(), because main() does not run")
+	case len(r.Controllers)+len(r.Webhooks) == 0:
+		return errors.New("the plugin declares no controller or webhook; with the Go SDK, register them in init(), because main() does not run")
 	case len(r.Controllers) > maxControllers || len(r.Watches) > maxInitWatches:
 		return fmt.Errorf("a plugin may declare at most %d controllers and %d watches", maxControllers, maxInitWatches)
 	}
-	return cmp.Or(d.readControllers(), d.readWatches())
+	return cmp.Or(d.readControllers(), d.readWatches(), d.readWebhooks())
 }
 
 func (d *declaration) readControllers() error {

@@ -47,6 +47,9 @@ func (r *Runner) activity() (busy string, reconciles uint64) {
 	}
 	for _, name := range r.names() {
 		p, ok := r.snapshot(name)
+		if ok && p.current.spec.Suspend {
+			continue
+		}
 		if !ok || p.run == nil {
 			return "it is stopping", 0
 		}

@@ -24,7 +24,7 @@ type plugin struct {
 	// Guarded by Runner.mu.
 	current, pending *version
 	retired          []*version
-	run              *run // nil outside a term
+	run              *run // nil outside a term, and while the plugin is suspended
 	// drained is closed when the last run that was stopped has ended.
 	drained <-chan struct{}
 }
@@ -41,6 +41,9 @@ func (r *Runner) newPlugin(name string) *plugin {
 
 // stop has the run end by itself, without waiting. The caller holds Runner.mu.
 func (p *plugin) stop() {
+	if p.run == nil {
+		return
+	}
 	p.run.queue.Close()
 	close(p.run.stopping)
 	p.run, p.drained = nil, p.run.ended
@@ -71,6 +74,7 @@ func (r *Runner) Load(ctx context.Context, in Version) error {
 			v.close()
 			return err
 		}
+		r.awaitSuspension(p)
 	}
 	r.install(p, v)
 	return nil
@@ -98,10 +102,9 @@ func (r *Runner) install(p *plugin, v *version) {
 	old := p.current
 	p.current, r.plugins[p.name] = v, p
 	p.record.newVersion(v)
+	v.installWebhooks(old)
 	if old == nil {
-		if r.term != nil {
-			p.run = startRun(p, r.term)
-		}
+		p.start()
 		return
 	}
 	for name := range old.controllers {
@@ -112,12 +115,15 @@ func (r *Runner) install(p *plugin, v *version) {
 	old.restrict(newest)
 	if p.run != nil {
 		p.run.swap(v)
+	} else {
+		p.start()
 	}
 	p.retired = append(p.retired, old)
 	drained := p.drained
 	p.retiring.Go(func() {
 		<-drained
 		old.reconciles.Wait()
+		old.webhooks.Linger()
 		r.mu.Lock()
 		p.retired = slices.DeleteFunc(p.retired, func(v *version) bool { return v == old })
 		r.mu.Unlock()
@@ -127,7 +133,7 @@ func (r *Runner) install(p *plugin, v *version) {
 
 // Restrict makes the running version do only what both its own manifest and a newer one allow, as the
 // newer one's account. It replaces the last call's restriction, and binds later versions too, so call it
-// before each Load.
+// before each Load. If the newer manifest suspends the plugin, its reconciles stop.
 func (r *Runner) Restrict(name string, spec manifest.Spec) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -135,6 +141,10 @@ func (r *Runner) Restrict(name string, spec manifest.Spec) {
 	if p := r.plugins[name]; p != nil {
 		for _, v := range append([]*version{p.current}, p.retired...) {
 			v.restrict(spec)
+		}
+		if spec.Suspend && p.run != nil {
+			p.run.interrupt(errSuspended)
+			p.stop()
 		}
 	}
 }
@@ -152,6 +162,9 @@ func (r *Runner) Remove(name string) {
 	if p.run != nil {
 		p.run.interrupt(errRemoved)
 		p.stop()
+	}
+	for _, v := range append([]*version{p.current}, p.retired...) {
+		v.webhooks.Removed()
 	}
 	r.mu.Unlock()
 

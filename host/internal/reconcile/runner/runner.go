@@ -17,6 +17,8 @@ import (
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 	"github.com/davit-run/davit/host/internal/observe/tracing"
+	"github.com/davit-run/davit/host/internal/webhook/register"
+	"github.com/davit-run/davit/host/internal/webhook/serve"
 )
 
 // Options configures a Runner.
@@ -29,6 +31,9 @@ type Options struct {
 	Tracer  *tracing.Tracer
 	// Proxy, if set, chooses the proxy for the http operation.
 	Proxy func(*url.URL) (*url.URL, error)
+	// Webhooks and Registrar are used only for plugins that declare webhooks.
+	Webhooks  *serve.Server
+	Registrar *register.Registrar
 	// MaxStores is the most stores that one plugin may use.
 	MaxStores int
 	// ShutdownGrace is how long running reconciles may go on after a shutdown begins.

@@ -31,9 +31,10 @@ func (r *Runner) snapshot(name string) (snapshot, bool) {
 func (r *Runner) Plugin(name string) (status.Running, bool) {
 	p, ok := r.snapshot(name)
 	if !ok {
-		return status.Running{}, false
+		return status.Running{WebhookProblem: r.webhookProblem(name)}, false
 	}
 	s := status.Running{Digest: p.current.digest, Watches: p.current.table.Status()}
+	s.Webhooks, s.WebhookProblem = p.current.webhooks.Status(), r.webhookProblem(name)
 	waiting := map[string]bool{}
 	for _, w := range s.Watches {
 		if blocks(w) {

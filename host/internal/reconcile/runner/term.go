@@ -36,7 +36,7 @@ func (r *Runner) Lead(lt *leader.Term) (settled bool) {
 	r.mu.Lock()
 	r.term = t
 	for _, p := range r.plugins {
-		p.run = startRun(p, t)
+		p.start()
 	}
 	r.mu.Unlock()
 

@@ -16,6 +16,7 @@ import (
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 	"github.com/davit-run/davit/host/internal/reconcile/watch"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
+	"github.com/davit-run/davit/host/internal/webhook/serve"
 )
 
 // version is an initialised Version.
@@ -27,6 +28,8 @@ type version struct {
 	table  *watch.Table
 	calls  session.Version
 	rate   *rate.Limiter // nil for no limit
+	// webhooks is nil if the version declares none.
+	webhooks *serve.Version
 
 	// run is nil on a standby, and before and after the version is current.
 	run        atomic.Pointer[run]
@@ -59,20 +62,29 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 	if v.declaration, err = declare(ctx, in, p.log, v.calls.Redactor); err != nil {
 		return nil, err
 	}
-	v.table, err = watch.NewTable(watch.Options{
+	v.table = watch.NewTable(watch.Options{
 		Hub: opts.Hub, Client: opts.Client, Plugin: p.name, Controllers: v.names, Policy: policy.New(in.Spec), MaxStores: opts.MaxStores,
 		Declared: v.specs, OnChange: v.watchChanged, OnEcho: func(name string) { v.controllers[name].metrics.Echoes.Inc() },
 	})
+	v.calls.Policy, v.calls.Index = v.table.Policy, v.table.Index
+	if err = v.offerWebhooks(ctx, opts); err == nil {
+		err = v.table.Open()
+	}
 	if err != nil {
+		v.webhooks.Close()
+		v.table.Close()
 		return nil, err
 	}
-	v.calls.Policy, v.calls.Index = v.table.Policy, v.table.Index
 	return v, nil
 }
 
-func (v *version) restrict(newest manifest.Spec) { v.table.SetPolicy(policy.New(v.spec).And(newest)) }
+func (v *version) restrict(newest manifest.Spec) {
+	v.table.SetPolicy(policy.New(v.spec).And(newest))
+	v.webhooks.PolicyChanged()
+}
 
 func (v *version) close() {
+	v.webhooks.Close()
 	v.table.Close()
 	v.calls.HTTP.Close()
 	v.guest.Close()

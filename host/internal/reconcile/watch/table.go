@@ -58,8 +58,8 @@ type Table struct {
 
 type readersID struct{ controller, group, kind string }
 
-// NewTable opens the declared watches, without waiting for them. They wake nobody until Start.
-func NewTable(o Options) (*Table, error) {
+// NewTable returns a table with no watch open.
+func NewTable(o Options) *Table {
 	t := &Table{
 		opts: o, budget: newBudget(o.MaxStores), watches: map[string]*watch{}, reaching: map[queue.ID]map[*watch]struct{}{},
 		readers: map[readersID]*readers{}, registered: map[queue.ID]map[string]*registration{},
@@ -67,14 +67,11 @@ func NewTable(o Options) (*Table, error) {
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.policy.Store(o.Policy)
 	t.running.Go(t.followDiscovery)
-	if err := t.declare(); err != nil {
-		t.Close()
-		return nil, err
-	}
-	return t, nil
+	return t
 }
 
-func (t *Table) declare() error {
+// Open opens the declared watches, without waiting for them. They wake nobody until Start.
+func (t *Table) Open() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, spec := range t.opts.Declared {

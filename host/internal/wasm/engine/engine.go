@@ -56,7 +56,7 @@ type Limits struct {
 	Memory int64
 	// Timeout is the deadline of one call.
 	Timeout time.Duration
-	// Instances is the most calls that run at once. More wait.
+	// Instances is the most calls that run at once, apart from those of davit_webhook. More wait.
 	Instances int
 }
 

@@ -5,10 +5,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/davit-run/davit/abi"
@@ -77,7 +79,11 @@ type Stats struct {
 // Invoke runs an export on an idle instance, or on a new one if there is room for it. The deadline starts
 // once the instance is ready. An instance that faults is dropped.
 func (m *Module) Invoke(ctx context.Context, export string, input []byte, call Call) (output []byte, err error) {
-	err = m.use(ctx, func(ctx context.Context, in *instance) error {
+	use := m.use
+	if export == abi.ExportWebhook {
+		use = m.useNow
+	}
+	err = use(ctx, func(ctx context.Context, in *instance) error {
 		if export == abi.ExportInit {
 			output, err = m.firstInit(ctx, in, input, call)
 			return err
@@ -100,6 +106,9 @@ func (m *Module) firstInit(ctx context.Context, in *instance, request []byte, ca
 	answer, err := in.invoke(ctx, abi.ExportInit, request, call)
 	if err != nil {
 		return nil, err
+	}
+	if !m.route.webhook && gjson.GetBytes(answer, "webhooks.0").Exists() {
+		return nil, fmt.Errorf("the module declares webhooks, so it must export %s as %s", abi.ExportWebhook, exportSignature)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -18,15 +18,27 @@ const (
 
 // use lends an instance to f. The context that f gets also ends on Close.
 func (m *Module) use(ctx context.Context, f func(context.Context, *instance) error) error {
+	return m.lend(ctx, false, f)
+}
+
+// useNow is use without waiting for other calls, which may themselves be waiting for this one: a reconcile's
+// write can pass through a webhook. The caller bounds the number of such calls.
+func (m *Module) useNow(ctx context.Context, f func(context.Context, *instance) error) error {
+	return m.lend(ctx, true, f)
+}
+
+func (m *Module) lend(ctx context.Context, now bool, f func(context.Context, *instance) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(m.ctx, func() { cancel(errClosed) })()
-	if m.slots.Acquire(ctx, 1) != nil {
-		return fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
+	if !now {
+		if m.slots.Acquire(ctx, 1) != nil {
+			return fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
+		}
+		defer m.slots.Release(1)
 	}
-	defer m.slots.Release(1)
 
-	in, err := m.take(ctx)
+	in, err := m.take(ctx, now)
 	if err != nil {
 		return err
 	}
@@ -53,7 +65,7 @@ func (m *Module) use(ctx context.Context, f func(context.Context, *instance) err
 //
 // An instance costs megabytes, and one more helps only if a core is free to run it. So a call waits
 // for a busy instance while the module already computes on its share of the cores.
-func (m *Module) take(ctx context.Context) (in *instance, err error) {
+func (m *Module) take(ctx context.Context, now bool) (in *instance, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch last := len(m.idle) - 1; {
@@ -61,7 +73,7 @@ func (m *Module) take(ctx context.Context) (in *instance, err error) {
 		return nil, errClosed
 	case last >= 0:
 		in, m.idle[last], m.idle = m.idle[last], nil, m.idle[:last]
-	case m.busy >= m.engine.coreShare():
+	case !now && m.busy >= m.engine.coreShare():
 		return m.await(ctx)
 	}
 	m.addBusy(1)

@@ -1,4 +1,4 @@
-package source
+package kube
 
 import (
 	"context"
@@ -7,29 +7,26 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/davit-run/davit/host/internal/api/backoff"
-	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 )
 
 const (
-	requestTimeout = 30 * time.Second
-	watchTimeout   = 5 * time.Minute
+	followListTimeout  = 30 * time.Second
+	followWatchTimeout = 5 * time.Minute
 )
 
 var relists = backoff.Schedule{First: 100 * time.Millisecond, Longest: 10 * time.Second}
 
-type objects = map[string]*object.Object
-
-// follow publishes a small set of objects by name after each change, or the reason why it cannot list
+// Follow publishes a small set of objects by name after each change, or the reason why it cannot list
 // them, until ctx ends. It lists again whenever the watch ends, so with no right to watch it polls.
-func follow(ctx context.Context, client *kube.Client, scope kube.Scope, publish func(objects, error)) {
+func (c *Client) Follow(ctx context.Context, scope Scope, publish func(map[string]*object.Object, error)) {
 	for failures := 1; ctx.Err() == nil; failures++ {
-		listCtx, cancel := context.WithTimeout(ctx, requestTimeout)
-		list, err := client.List(listCtx, scope)
+		listCtx, cancel := context.WithTimeout(ctx, followListTimeout)
+		list, err := c.List(listCtx, scope)
 		cancel()
 		if err == nil {
 			start := time.Now()
-			watchList(ctx, client, scope, list, publish)
+			c.watchList(ctx, scope, list, publish)
 			if time.Since(start) > time.Second {
 				failures = 1
 			}
@@ -41,16 +38,16 @@ func follow(ctx context.Context, client *kube.Client, scope kube.Scope, publish 
 }
 
 // watchList publishes a list and then its changes, until the watch fails or ends.
-func watchList(ctx context.Context, client *kube.Client, scope kube.Scope, list kube.Page, publish func(objects, error)) {
-	current := objects{}
+func (c *Client) watchList(ctx context.Context, scope Scope, list Page, publish func(map[string]*object.Object, error)) {
+	current := map[string]*object.Object{}
 	for _, o := range list.Items {
 		current[o.Name.Name] = o
 	}
 	publish(current, nil)
 
-	ctx, cancel := context.WithTimeout(ctx, watchTimeout+requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, followWatchTimeout+followListTimeout)
 	defer cancel()
-	stream, err := client.Watch(ctx, scope, list.Version, watchTimeout)
+	stream, err := c.Watch(ctx, scope, list.Version, followWatchTimeout)
 	if err != nil {
 		return
 	}

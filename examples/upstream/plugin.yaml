@@ -1,0 +1,12 @@
+apiVersion: davit.dev/v1alpha1
+kind: Plugin
+metadata:
+  name: upstream
+spec:
+  module: {path: upstream.wasm}
+  permissions:
+    - {apiGroups: [example.davit.dev], resources: [upstreams], verbs: [get, list, watch]}
+    - {apiGroups: [example.davit.dev], resources: [upstreams/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
+  webhooks:
+    - {apiGroups: [example.davit.dev], resources: [upstreams], mutate: true, convert: true}

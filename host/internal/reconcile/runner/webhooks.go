@@ -1,0 +1,42 @@
+package runner
+
+import (
+	"context"
+
+	"github.com/davit-run/davit/host/internal/webhook/serve"
+)
+
+func (d *declaration) readWebhooks() (err error) {
+	d.hooks, err = serve.NewHooks(d.response.Webhooks)
+	return err
+}
+
+// offerWebhooks lets the version answer what no running one does, and waits until the API server converts its
+// kinds. Before that, a watch would get objects that are stored in another version with their fields pruned.
+func (v *version) offerWebhooks(ctx context.Context, opts Options) (err error) {
+	if len(v.hooks) == 0 {
+		return nil
+	}
+	calls := v.calls // install changes the original
+	v.webhooks, err = opts.Webhooks.Offer(ctx, serve.Plugin{Hooks: v.hooks, Spec: v.spec, Guest: v.guest, Calls: &calls, Reader: v.table.Reader("", func() {})})
+	if err != nil {
+		return err
+	}
+	return opts.Registrar.AwaitConversions(ctx, v.webhooks)
+}
+
+// installWebhooks makes the version answer in place of old, which may be nil.
+func (v *version) installWebhooks(old *version) {
+	if v.webhooks != nil {
+		v.webhooks.Install(&v.calls)
+	} else if old != nil {
+		old.webhooks.Replaced()
+	}
+}
+
+func (r *Runner) webhookProblem(plugin string) string {
+	if r.opts.Registrar == nil {
+		return ""
+	}
+	return r.opts.Registrar.Problem(plugin)
+}

@@ -1,0 +1,127 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/call/session"
+)
+
+// maxListed bounds the warnings and the causes of an answer, and the paths in its record.
+const maxListed = 32
+
+func (s *Server) admit(ctx context.Context, plugin, path string, review *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
+	if path == ProbePath {
+		return &admissionv1.AdmissionResponse{Allowed: true, Warnings: []string{ProbeWarning}}, nil
+	}
+	versions, withdrawn := s.await(ctx, plugin, path)
+	for _, v := range versions {
+		defer v.requests.Done()
+	}
+	switch {
+	case withdrawn:
+		return &admissionv1.AdmissionResponse{Allowed: true}, nil
+	case len(versions) == 0:
+		return nil, notServed(path)
+	}
+	v, h := versions[0], versions[0].byPath[path]
+	t := &object.Type{APIVersion: metav1.GroupVersion{Group: review.Kind.Group, Version: review.Kind.Version}.String(), Kind: review.Kind.Kind}
+	if kube.CheckType(*t) != nil || review.SubResource != h.Subresource || h.Subresource == "" && *t != h.objectType() {
+		return nil, malformed("the review is not about the %s of %s that the webhook %s intercepts", h.Kind, h.APIVersion, h.Name)
+	}
+	// The configuration lags behind a swap, and behind a grant that was withdrawn.
+	scope, err := v.Scope(h, &kube.Resource{Group: review.Resource.Group, Plural: review.Resource.Resource, Namespaced: review.Namespace != ""})
+	if err != nil || scope != nil && !slices.Contains(scope, review.Namespace) || !slices.Contains(h.Operations, abi.Operation(review.Operation)) {
+		return &admissionv1.AdmissionResponse{Allowed: true}, nil //nolint:nilerr // the webhook is no longer in force
+	}
+
+	r := v.begin(path, abi.Key{APIVersion: h.APIVersion, Kind: h.Kind, Namespace: review.Namespace, Name: review.Name})
+	r.entry.Operation, r.entry.User, r.entry.DryRun = abi.Operation(review.Operation), clip(review.UserInfo.Username), review.DryRun != nil && *review.DryRun
+	response, err := r.admit(ctx, review, t)
+	return response, r.finish(err)
+}
+
+func (r *request) admit(ctx context.Context, review *admissionv1.AdmissionRequest, t *object.Type) (*admissionv1.AdmissionResponse, error) {
+	cut := *review
+	cut.Object.Raw, cut.OldObject.Raw = r.cut(review.Object.Raw, t), r.cut(review.OldObject.Raw, t)
+	body, err := json.Marshal(cut)
+	if err != nil {
+		return nil, err
+	}
+	output, err := r.invoke(ctx, body)
+	if err != nil {
+		return nil, err
+	}
+	answer := output.Admission
+	response := &admissionv1.AdmissionResponse{Allowed: answer.Allowed}
+	for _, text := range answer.Warnings[:min(len(answer.Warnings), maxListed)] {
+		// The API server drops a warning that holds a control character.
+		response.Warnings = append(response.Warnings, strings.Join(strings.FieldsFunc(r.clean(text, session.MaxText), isControl), " "))
+	}
+	for key, text := range answer.AuditAnnotations {
+		answer.AuditAnnotations[key] = r.clean(text, session.MaxText)
+	}
+	r.entry.Warnings, response.AuditAnnotations = response.Warnings, answer.AuditAnnotations
+	switch {
+	case !answer.Allowed:
+		response.Result = r.refusal(cmp.Or(answer.Status, &abi.Refusal{}), review)
+		r.entry.Result, r.entry.Message = resultRefused, r.clean(response.Result.Message, session.MaxText)
+		return response, nil
+	case answer.Patch == nil:
+	case r.hook.Type != abi.WebhookMutate || review.Object.Raw == nil:
+		return nil, r.fault(errors.New("only a mutating webhook may return a patch, and not for a delete"))
+	default:
+		response.Patch, r.entry.Changed, err = toJSONPatch(review.Object.Raw, answer.Patch, answer.PatchType)
+		if err != nil {
+			return nil, r.fault(err)
+		}
+	}
+	r.entry.Result = resultAllowed
+	if response.Patch != nil {
+		r.entry.Result, response.PatchType = resultMutated, new(admissionv1.PatchTypeJSONPatch)
+	}
+	return response, nil
+}
+
+func isControl(c rune) bool { return c < ' ' || c >= 0x7f && c < 0xa0 }
+
+func (r *request) clean(text string, limit int) string { return r.session.Redactor.Clean(text, limit) }
+
+// cut returns the hook's fields of an object. The options of a connect have no metadata, and stay whole.
+func (r *request) cut(text []byte, t *object.Type) []byte {
+	o, err := object.Parse(kube.Text(text), t, false)
+	if err != nil {
+		return text
+	}
+	r.session.Redactor.Saw(o)
+	return o.AppendJSON(nil, r.hook.fields)
+}
+
+func (r *request) refusal(given *abi.Refusal, review *admissionv1.AdmissionRequest) *metav1.Status {
+	status := &metav1.Status{Status: metav1.StatusFailure, Message: r.clean(given.Message, maxText), Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden}
+	if len(given.Causes) > 0 {
+		status.Code, status.Reason = http.StatusUnprocessableEntity, metav1.StatusReasonInvalid
+		status.Details = &metav1.StatusDetails{Group: review.Kind.Group, Kind: review.Kind.Kind, Name: review.Name}
+	}
+	for _, c := range given.Causes[:min(len(given.Causes), maxListed)] {
+		status.Details.Causes = append(status.Details.Causes, metav1.StatusCause{
+			Type: metav1.CauseType(clip(c.Reason)), Field: r.clean(c.Field, session.MaxText), Message: r.clean(c.Message, session.MaxText),
+		})
+	}
+	if given.Code >= http.StatusBadRequest && given.Code < 600 {
+		status.Code, status.Reason = given.Code, ""
+	}
+	status.Reason = cmp.Or(metav1.StatusReason(clip(given.Reason)), status.Reason)
+	return status
+}

@@ -1,0 +1,127 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/davit-run/davit/host/internal/webhook/register"
+	"github.com/davit-run/davit/host/internal/webhook/serve"
+)
+
+func (c Config) validateWebhooks() *settingError {
+	host, _, addrErr := net.SplitHostPort(c.WebhookAddr)
+	namespace, name, _ := strings.Cut(c.WebhookService, "/")
+	switch {
+	case c.WebhookDrain < 0:
+		return &settingError{"webhookDrain", "must be 0 or more"}
+	case c.WebhookService != "" && (len(validation.IsDNS1123Label(namespace)) > 0 || len(validation.IsDNS1123Label(name)) > 0):
+		return &settingError{"webhookService", "must be NAMESPACE/NAME, such as davit-system/davit"}
+	case c.WebhookURL != "" && !validWebhookURL(c.WebhookURL):
+		return &settingError{"webhookUrl", "must be https://HOST or https://HOST:PORT"}
+	case c.WebhookURL != "" && c.WebhookService != "":
+		return &settingError{"webhookUrl", "cannot be used with --webhook-service; remove one"}
+	case c.WebhookAddr == "":
+		for key, value := range map[string]string{"webhookService": c.WebhookService, "webhookUrl": c.WebhookURL, "webhookCertDir": c.WebhookCertDir} {
+			if value != "" {
+				return &settingError{key, "needs --webhook-addr, such as :9443"}
+			}
+		}
+	case addrErr != nil:
+		return &settingError{"webhookAddr", "must be HOST:PORT or :PORT, such as :9443, or empty to turn it off"}
+	case c.WebhookURL == "" && c.WebhookService == "" && host != "localhost" && !net.ParseIP(host).IsLoopback():
+		return &settingError{"webhookAddr", "needs --webhook-service or --webhook-url, which tell the API server where to call"}
+	}
+	return nil
+}
+
+func validWebhookURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && strings.TrimSuffix(text, "/") == "https://"+u.Host &&
+		(net.ParseIP(u.Hostname()) != nil || len(validation.IsDNS1123Subdomain(strings.ToLower(u.Hostname()))) == 0)
+}
+
+func (h *Host) assembleWebhooks(metrics prometheus.Registerer) {
+	declared := func(plugin string) register.Declared { return h.supervisor.ForWebhooks(plugin) }
+	h.webhooks = serve.NewServer(metrics, func(plugin string) bool { return declared(plugin).Loading })
+	h.registrar = register.New(register.Options{
+		Client: h.client, Server: h.webhooks, Log: h.log, Metrics: metrics, Declared: declared,
+		Host: types.NamespacedName{Namespace: h.config.LeaseNamespace, Name: h.config.LeaseName}, Enabled: h.config.WebhookAddr != "", CertDir: h.config.WebhookCertDir,
+	})
+}
+
+// serveWebhooks goes on answering for WebhookDrain after ctx has ended, since a Service takes a moment to stop
+// sending requests. stop waits for that.
+func (h *Host) serveWebhooks(ctx context.Context) (stop func(), err error) {
+	if h.config.WebhookAddr == "" {
+		return func() {}, nil
+	}
+	listener, err := new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", h.config.WebhookAddr)
+	if err != nil {
+		return nil, fmt.Errorf("opening the webhook address: %w; choose another with --webhook-addr", err)
+	}
+	var endpoint register.Endpoint
+	if namespace, name, ok := strings.Cut(h.config.WebhookService, "/"); ok {
+		endpoint.Service = types.NamespacedName{Namespace: namespace, Name: name}
+	} else {
+		endpoint.URL, _ = url.Parse(cmp.Or(h.config.WebhookURL, "https://"+listener.Addr().String())) // it has been validated
+	}
+	var tasks sync.WaitGroup
+	if err := h.registrar.Start(ctx, &tasks, endpoint, h.contact.made); err != nil {
+		_ = listener.Close()
+		return nil, fmt.Errorf("--webhook-cert-dir: %w", err)
+	}
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			// Closing a connection with an answer loses no request, as closing an idle one can.
+			if ctx.Err() != nil {
+				w.Header().Set("Connection", "close")
+			}
+			h.webhooks.ServeHTTP(w, r)
+		}),
+		TLSConfig: &tls.Config{GetCertificate: h.registrar.Certificate}, Protocols: new(http.Protocols), ErrorLog: slog.NewLogLogger(h.log.Handler(), slog.LevelDebug),
+		// The API server closes an idle connection after 90 s, and must be the one to do so.
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 35 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+	}
+	server.Protocols.SetHTTP1(true)
+	h.log.Info("serving webhooks", "listener", listener.Addr().String())
+	tasks.Go(func() {
+		if err := server.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+			h.log.Error("the webhook address is no longer served", "error", err)
+		}
+	})
+	drained := make(chan struct{})
+	tasks.Go(func() {
+		defer close(drained)
+		<-ctx.Done()
+		if len(h.webhooks.Plugins()) > 0 {
+			time.Sleep(h.config.WebhookDrain)
+		}
+	})
+	return func() {
+		<-drained
+		grace, cancel := context.WithTimeout(context.Background(), h.config.ShutdownGrace)
+		defer cancel()
+		_ = server.Shutdown(grace) // Close ends what is left
+		_ = server.Close()
+		tasks.Wait()
+	}, nil
+}
+
+// Admissions returns recent requests to this host's webhooks, oldest first. Its arguments are those of History.
+func (h *Host) Admissions(kind, namespace, name string) []Admission {
+	return h.webhooks.History(kind, namespace, name)
+}

@@ -1,0 +1,98 @@
+package sdk
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/sdk/internal/rawjson"
+)
+
+// webhook is a declaration of Validate, Mutate or Convert.
+type webhook struct {
+	abi.Webhook
+	err error
+	// serve returns an abi.WebhookResponse. Being a field keeps its code out of plugins with no webhook.
+	serve func(ctx context.Context, s *session, w *webhook, request []byte) ([]byte, error)
+	steps []conversionStep
+}
+
+func copyWebhooks() []webhook {
+	copies := make([]webhook, len(declared.webhooks))
+	for i, w := range declared.webhooks {
+		copies[i] = *w
+	}
+	return copies
+}
+
+// restoreWebhooks returns the declarations to what copyWebhooks found.
+func restoreWebhooks(copies []webhook) {
+	declared.webhooks = declared.webhooks[:len(copies)]
+	for i, w := range copies {
+		*declared.webhooks[i] = w
+	}
+}
+
+func (p *plugin) describeWebhooks(features []string) (list []abi.Webhook, err error) {
+	if len(p.webhooks) > 0 && !slices.Contains(features, abi.FeatureWebhooks) {
+		return nil, errors.New("the plugin has webhooks, and the host lacks the feature " + abi.FeatureWebhooks + ": upgrade the host")
+	}
+	for i := range p.webhooks {
+		w := &p.webhooks[i]
+		switch {
+		case w.err != nil:
+			return nil, fmt.Errorf("webhook %s: %w", w.Name, w.err)
+		case p.findWebhook(w.Name) != w:
+			return nil, fmt.Errorf("webhook %s: two webhooks have this name: give one another with Named", w.Name)
+		}
+		list = append(list, w.Webhook)
+	}
+	return list, nil
+}
+
+func (p *plugin) findWebhook(name string) *webhook {
+	for i := range p.webhooks {
+		if p.webhooks[i].Name == name {
+			return &p.webhooks[i]
+		}
+	}
+	return nil
+}
+
+// review serves davit_webhook. It keeps input.
+func (p *plugin) review(ctx context.Context, s *session, input []byte) []byte {
+	var name string
+	var request []byte
+	for c := rawjson.Members(input); c.Next(); {
+		switch string(c.Key()) {
+		case "webhook":
+			name = rawjson.String(c.Value)
+		case "timeoutMillis":
+			s.timeout = time.Duration(parseInt(c.Value)) * time.Millisecond
+		case "admission", "conversion":
+			request = c.Value
+		}
+	}
+	w := p.findWebhook(name)
+	if w == nil {
+		return encodeWebhookError("the plugin has no webhook " + strconv.Quote(name))
+	}
+	// The context ends before the host stops the guest, so that the handler's error still gets out.
+	ctx, cancel := context.WithTimeout(ctx, s.timeout-min(s.timeout/10, time.Second))
+	defer cancel()
+	output, err := w.serve(s.attach(ctx), s, w, request)
+	if err != nil {
+		return encodeWebhookError(err.Error())
+	}
+	return output
+}
+
+func encodeWebhookError(text string) []byte {
+	output, _ := json.Marshal(map[string]string{"error": text[:min(len(text), maxErrorText)]}) // a string cannot fail
+	return output
+}
