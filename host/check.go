@@ -10,7 +10,7 @@ import (
 type CheckReport = check.Report
 
 // Check loads the plugins in a folder or manifest file with no cluster. It returns a report for each that
-// loads, and an error if any does not or has a watch that its permissions do not cover.
+// loads, and an error if any does not or has a watch or a webhook that its manifest does not grant.
 func Check(ctx context.Context, path string) ([]CheckReport, error) {
 	return check.Path(ctx, path, DefaultConfig().CacheDir)
 }

@@ -15,10 +15,10 @@ func checkCommand() *cobra.Command {
 		Use:   "check [FOLDER]",
 		Short: "Load a plugin with no cluster, and report what it watches",
 		Long: `Read the manifest, compile the module and run davit_init, then report the plugin's size,
-controllers and watches. The folder defaults to the current one.
+controllers, watches and webhooks. The folder defaults to the current one.
 
-The exit status is 1 if the plugin does not load, if its permissions do not cover a watch, or if a
-generated CRD is stale.`,
+The exit status is 1 if the plugin does not load, if its manifest does not grant a watch or a webhook,
+or if a generated CRD is stale.`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	format := addOutputFlag(cmd)

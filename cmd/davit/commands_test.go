@@ -82,8 +82,10 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 	plugin.Digest = "sha256:0123456789abcdef"
 	plugin.Controllers = []host.ControllerStatus{{Name: "main", Ready: true, Queued: 3, Reconciles: 9, Failures: 2, LastError: hostile, Failing: 7, FailingKeys: "Pod/a/b"}}
 	plugin.Watches = []host.WatchStatus{{Name: "pods", Controller: "main", APIVersion: "v1", Kind: "Pod", WatchState: abi.WatchState{State: abi.StateWaiting, Message: "forbidden"}}}
+	plugin.Webhooks = []host.WebhookStatus{{Name: "guard", Type: abi.WebhookMutate, APIVersion: "v1", Kind: "Pod", Requests: 5, Refusals: 4}}
 	status := host.Status{
-		Ready: true, Leadership: host.Leadership{Role: "standby", Identity: "b", Holder: "a"}, Plugins: []host.PluginStatus{plugin},
+		Unserved: []host.UnservedConversion{{CRD: "sites.a.test", Plugin: "old"}},
+		Ready:    true, Leadership: host.Leadership{Role: "standby", Identity: "b", Holder: "a"}, Plugins: []host.PluginStatus{plugin},
 		Memory:  host.MemoryStatus{Budget: 512 << 20, Capacity: 416 << 20, Used: 3 << 20, Plugins: map[string]host.PluginMemory{"site": {Waiting: 2}}},
 		Removed: []host.RemovedPlugin{{Plugin: "old", Finalizers: []string{"a.test/f"}, Count: 1, Objects: []host.Leftover{{Key: key}}}},
 	}
@@ -101,6 +103,11 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 				Plugin: "site", Controller: "main", Key: key, Causes: []abi.Cause{{Type: abi.CauseUpdated, Watch: "sites", Key: key}},
 				Outcome: abi.OutcomeRetry, Message: hostile, Warnings: []string{"v1 is deprecated"}, HTTP: calls, Next: time.Date(2030, 1, 2, 3, 4, 5, 0, time.Local),
 			}})
+		case "/status/admissions?kind=website&name=hello&namespace=web":
+			_ = json.NewEncoder(w).Encode([]host.Admission{{
+				Plugin: "site", Webhook: "guard", Key: key, Operation: abi.OperationCreate, User: "ci", DryRun: true,
+				Changed: []string{"/spec/image"}, Result: "refused", Message: hostile,
+			}})
 		default:
 			fmt.Fprint(w, "[]")
 		}
@@ -115,6 +122,9 @@ func TestStatusAndWhyPrintWhatAHostServesAsPlainText(t *testing.T) {
 		text += wantOutput(t, commandLine, "woken by updated Website/web/hello (watch sites)", "called PUT https://a.test: 429 (2 times)",
 			"warning v1 is deprecated", "result retry: boom", "next 2030-01-02 03:04:05")
 	}
+	wantOutput(t, "status", "site/guard mutate v1 Pod 5 4 0", "conversion of sites.a.test is unserved")
+	text += wantOutput(t, "why website/web/hello", "by the webhook site/guard", "request CREATE by ci (dry run)", "changed /spec/image", "result refused: boom")
+	wantOutput(t, "why website/web/hello --admissions -o json", `"webhook": "guard"`)
 	if strings.Contains(text, "\x1b") || strings.Contains(text, "goroutine") {
 		t.Errorf("a plugin's text is not kept to one plain line: %q", text)
 	}

@@ -13,7 +13,8 @@ func manifestsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "manifests [FOLDER | IMAGE]",
 		Short: "Print the YAML that installs the host, or a plugin",
-		Long: `With no argument, print the Plugin CRD, a service account, its RBAC and a Deployment of two hosts.
+		Long: `With no argument, print the Plugin CRD, a service account, its RBAC, a Deployment of two hosts, its
+PodDisruptionBudget and the Service for webhooks.
 
 With a plugin's folder or image, print its CRDs, the RBAC that the host needs for it, and its Plugin
 resource. Read the RBAC before you apply it. A Plugin resource needs an image, so for a folder it is

@@ -61,6 +61,9 @@ func printStatus(t *table, s host.Status) {
 			strconv.Itoa(st.Objects), strconv.Itoa((st.Bytes+1023)/1024), lastError(st.LastError, st.LastFailed))
 	}
 	printMemory(t, s.Memory)
+	for _, u := range s.Unserved {
+		t.header(fmt.Sprintf("The conversion of %s is unserved, so requests that need it fail. Run the plugin %s again, or change the CRD's spec.conversion.", u.CRD, u.Plugin))
+	}
 	for _, r := range s.Removed {
 		t.header(fmt.Sprintf("Objects that still carry finalizers of the removed plugin %s: %d. To release them: %s", r.Plugin, r.Count, r.Command()))
 		for _, o := range r.Objects[:min(len(r.Objects), 10)] {
@@ -74,7 +77,7 @@ func printStatus(t *table, s host.Status) {
 
 func printPlugins(t *table, plugins []host.PluginStatus) {
 	t.header("PLUGIN", "STATE", "DIGEST", "LOADED", "SOURCE", "MESSAGE")
-	var controllers, failing, watches [][]string
+	var controllers, failing, watches, webhooks [][]string
 	for _, p := range plugins {
 		digest := strings.TrimPrefix(p.Digest, "sha256:")
 		t.row(p.Name, string(p.State), digest[:min(len(digest), 12)], ago(p.Loaded), p.Source, firstLine(p.Message))
@@ -87,6 +90,12 @@ func printPlugins(t *table, plugins []host.PluginStatus) {
 				failing = append(failing, []string{p.Name + "/" + c.Name, strconv.Itoa(c.Failing), firstLine(c.FailingKeys)})
 			}
 		}
+		for _, w := range p.Webhooks {
+			webhooks = append(webhooks, []string{
+				p.Name + "/" + w.Name, string(w.Type), w.APIVersion + " " + w.Kind,
+				strconv.FormatUint(w.Requests, 10), strconv.FormatUint(w.Refusals, 10), strconv.FormatUint(w.Failures, 10),
+			})
+		}
 		for i, w := range append(p.Watches, p.Pending...) {
 			state := string(w.State)
 			if i >= len(p.Watches) {
@@ -98,6 +107,7 @@ func printPlugins(t *table, plugins []host.PluginStatus) {
 	t.section(controllers, "CONTROLLER", "READY", "QUEUED", "RUNNING", "DELAYED", "RECONCILES", "FAILURES", "LAST ERROR")
 	t.section(failing, "CONTROLLER", "FAILING KEYS", "SUCH AS")
 	t.section(watches, "WATCH", "KIND", "STATE", "MESSAGE")
+	t.section(webhooks, "WEBHOOK", "TYPE", "KIND", "REQUESTS", "REFUSALS", "FAILURES")
 }
 
 func printMemory(t *table, m host.MemoryStatus) {

@@ -18,13 +18,17 @@ import (
 func whyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "why KIND/[NAMESPACE/]NAME",
-		Short: "Show the recent reconciles of an object",
+		Short: "Show the recent reconciles and admissions of an object",
 		Long: `Show what woke each recent reconcile of a key, what it wrote, its result and when it runs next.
-Ask the leader: a host remembers only its own reconciles, and only the latest of each plugin.`,
+Show too what the plugins' webhooks did with requests about it.
+
+A host remembers only its own work, and only the latest of each plugin. Ask the leader for reconciles.
+Any replica may have answered a webhook. JSON lists the reconciles or, with --admissions, those.`,
 		Example: "  davit why website/hello -n default",
 		Args:    cobra.RangeArgs(1, 2),
 	}
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the object's namespace (default: any)")
+	onlyAdmissions := cmd.Flags().Bool("admissions", false, "show only the requests that webhooks answered")
 	addr, format := addAdminFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		key := strings.Join(args, "/")
@@ -36,23 +40,63 @@ Ask the leader: a host remembers only its own reconciles, and only the latest of
 		if len(parts) == 3 {
 			query.Set("namespace", parts[1])
 		}
+		admissions, admissionsErr := askHost[[]host.Admission](cmd.Context(), *addr, "/status/admissions?"+query.Encode())
+		if *onlyAdmissions {
+			if admissionsErr != nil { // otherwise it may be a host from before webhooks
+				return admissionsErr
+			}
+			return output(cmd, *format, admissions, func(t *table) {
+				if len(admissions) == 0 {
+					t.row("This host remembers no admission of " + key + ". Another replica may have answered.")
+				}
+				printHistory(t, nil, admissions)
+			})
+		}
 		history, err := askHost[[]host.Reconcile](cmd.Context(), *addr, "/status/reconciles?"+query.Encode())
 		if err != nil {
 			return err
 		}
 		return output(cmd, *format, history, func(t *table) {
-			if len(history) == 0 {
+			if len(history)+len(admissions) == 0 {
 				t.row("This host remembers no reconcile of " + key + ". " + noHistoryHint(cmd.Context(), *addr, parts[0]))
 			}
-			for i, r := range history {
-				if i > 0 {
-					fmt.Fprintln(t)
-				}
-				printReconcile(t, r)
-			}
+			printHistory(t, history, admissions)
 		})
 	}
 	return cmd
+}
+
+// printHistory merges two lists that are in order of time.
+func printHistory(t *table, reconciles []host.Reconcile, admissions []host.Admission) {
+	for i := range len(reconciles) + len(admissions) {
+		if i > 0 {
+			fmt.Fprintln(t)
+		}
+		if len(reconciles) == 0 || len(admissions) > 0 && admissions[0].Started.Before(reconciles[0].Started) {
+			printAdmission(t, admissions[0])
+			admissions = admissions[1:]
+		} else {
+			printReconcile(t, reconciles[0])
+			reconciles = reconciles[1:]
+		}
+	}
+}
+
+func printAdmission(t *table, a host.Admission) {
+	took := time.Duration(a.Seconds * float64(time.Second)).Round(100 * time.Microsecond)
+	t.row(fmt.Sprintf("%s  %s  by the webhook %s/%s, in %s", a.Started.Local().Format("2006-01-02 15:04:05.000"), a.Key, a.Plugin, a.Webhook, took))
+	if request := string(a.Operation) + " by " + a.User; a.DryRun {
+		t.row("  request", request+" (dry run)")
+	} else if a.Operation != "" {
+		t.row("  request", request)
+	}
+	for _, path := range a.Changed {
+		t.row("  changed", path)
+	}
+	for _, warning := range a.Warnings {
+		t.row("  warning", warning)
+	}
+	t.row("  result", strings.TrimSuffix(a.Result+": "+firstLine(a.Message), ": "))
 }
 
 func noHistoryHint(ctx context.Context, addr, kind string) string {

@@ -61,6 +61,8 @@ func Run(ctx context.Context, opts Options) error {
 
 	var c cluster
 	if opts.Context == "" {
+		// Webhooks spare the host's own namespace, so that must not be default.
+		config.WebhookAddr, config.WebhookDrain, config.LeaseNamespace = "127.0.0.1:0", 0, "kube-system"
 		c, err = startLocal(ctx, kubeconfig, opts.Out)
 	} else {
 		c, err = connect(ctx, opts.Kubeconfig, opts.Context, kubeconfig, opts.Out)

@@ -162,7 +162,8 @@ func (s *Supervisor) Warm() error {
 		return err
 	}
 	for _, p := range s.Plugins() {
-		if p.State == Loading {
+		// Its lists may need its own conversion, and a Service sends requests only to a host that is ready.
+		if p.State == Loading && !s.opts.Runner.Converts(p.Name) {
 			return fmt.Errorf("plugin %s is loading", p.Name)
 		}
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/compiler"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
+	"github.com/davit-run/davit/host/internal/webhook/serve"
 )
 
 // Path checks every plugin in a folder or manifest file.
@@ -57,6 +58,11 @@ func Bundle(ctx context.Context, b bundle.Bundle, cacheDir string) (report Repor
 	for _, w := range report.Watches {
 		if w.Problem != "" {
 			errs = append(errs, fmt.Errorf("%s: spec.permissions: watch %s: %s", b.File, w.Name, w.Problem))
+		}
+	}
+	for _, w := range report.Webhooks {
+		if w.Problem != "" {
+			errs = append(errs, fmt.Errorf("%s: webhook %s: %s", b.File, w.Name, w.Problem))
 		}
 	}
 	return report, compiled, errors.Join(errs...)
@@ -103,7 +109,28 @@ func describe(ctx context.Context, b bundle.Bundle, wasm []byte, guest *engine.M
 		}
 		report.Watches = append(report.Watches, watch)
 	}
-	return report, nil
+	hooks, err := serve.NewHooks(declared.Webhooks)
+	for _, h := range hooks {
+		webhook := Webhook{Webhook: h.Webhook}
+		if err := granted(rules, b, h.Webhook); err != nil {
+			webhook.Problem = err.Error()
+		}
+		report.Webhooks = append(report.Webhooks, webhook)
+	}
+	return report, err
+}
+
+// granted returns nil if spec.webhooks covers a webhook under any name that its resource may have.
+func granted(rules *policy.Policy, b bundle.Bundle, w abi.Webhook) (first error) {
+	kind := schema.FromAPIVersionAndKind(w.APIVersion, w.Kind)
+	for _, resource := range plurals(b, kind) {
+		_, refusal := rules.WebhookScope(w, kind.Group, resource, b.Namespaced(kind.Group, resource))
+		if refusal == nil {
+			return nil
+		}
+		first = cmp.Or(first, refusal)
+	}
+	return first
 }
 
 // covered returns nil if the permissions cover a watch under any name that its resource may have.

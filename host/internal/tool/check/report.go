@@ -23,6 +23,15 @@ type Report struct {
 	Controllers []abi.Controller `json:"controllers"`
 	// Watches are those of davit_init.
 	Watches []Watch `json:"watches"`
+	// Webhooks have their defaults filled in.
+	Webhooks []Webhook `json:"webhooks,omitempty"`
+}
+
+// Webhook is a webhook and the verdict on it.
+type Webhook struct {
+	abi.Webhook
+	// Problem, if set, says which rule of spec.webhooks is missing.
+	Problem string `json:"problem,omitempty"`
 }
 
 // Watch is a watch and the verdict on it.
@@ -37,7 +46,9 @@ func (r Report) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "Plugin %s (%s)\nModule of %.2f MB, %s\n", r.Name, r.Source, float64(r.Size)/1e6, r.Digest)
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "\nCONTROLLER\tRESYNC\tFIELDS")
+	if len(r.Controllers) > 0 {
+		fmt.Fprintln(table, "\nCONTROLLER\tRESYNC\tFIELDS")
+	}
 	for _, c := range r.Controllers {
 		resync, fields := "never", "all"
 		if c.ResyncMillis > 0 {
@@ -48,16 +59,35 @@ func (r Report) String() string {
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", c.Name, resync, fields)
 	}
-	fmt.Fprintln(table, "\nWATCH\tCONTROLLER\tKIND\tSCOPE\tWAKES\tPERMITTED")
+	if len(r.Watches) > 0 {
+		fmt.Fprintln(table, "\nWATCH\tCONTROLLER\tKIND\tSCOPE\tWAKES\tPERMITTED")
+	}
 	for _, w := range r.Watches {
 		scope := strings.Join(strings.Fields(strings.Join([]string{strings.Join(w.Namespaces, ","), w.ObjectName, w.LabelSelector, w.FieldSelector}, " ")), " ")
-		permitted := "yes"
-		if w.Problem != "" {
-			permitted = "NO"
-		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", document.Printable(w.Name), w.Controller, document.Printable(w.APIVersion+" "+w.Kind),
-			document.Printable(cmp.Or(scope, "all")), cmp.Or(w.Wake.Mode, abi.WakeSelf), permitted)
+			document.Printable(cmp.Or(scope, "all")), cmp.Or(w.Wake.Mode, abi.WakeSelf), permitted(w.Problem))
+	}
+	if len(r.Webhooks) > 0 {
+		fmt.Fprintln(table, "\nWEBHOOK\tTYPE\tKIND\tOPERATIONS\tON FAILURE\tPERMITTED")
+	}
+	for _, w := range r.Webhooks {
+		operations, failure := "all", "refuse"
+		if len(w.Operations) > 0 {
+			operations = strings.Trim(fmt.Sprint(w.Operations), "[]")
+		}
+		if w.IgnoreFailure {
+			failure = "admit"
+		}
+		kind := strings.TrimSpace(w.APIVersion + " " + w.Kind + " " + w.Subresource)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", w.Name, w.Type, document.Printable(kind), operations, failure, permitted(w.Problem))
 	}
 	_ = table.Flush() // a Builder cannot fail
 	return text.String()
+}
+
+func permitted(problem string) string {
+	if problem != "" {
+		return "NO"
+	}
+	return "yes"
 }

@@ -75,9 +75,9 @@ func hostManifests(o Options) (yaml string, notes []string, err error) {
 	first := o.Name == defaultName
 	data := struct {
 		Options
-		CRD          string
+		CRD, Service string
 		OwnNamespace bool
-	}{Options: o, OwnNamespace: first && o.Namespace == defaultNamespace}
+	}{Options: o, Service: serviceName(o.Name), OwnNamespace: first && o.Namespace == defaultNamespace}
 	if first && !o.SkipCRDs {
 		data.CRD = manifest.CRD
 	}
@@ -87,4 +87,12 @@ func hostManifests(o Options) (yaml string, notes []string, err error) {
 	var text strings.Builder
 	err = template.Must(template.New("").Parse(hostTemplate)).Execute(&text, data)
 	return text.String(), notes, err
+}
+
+// serviceName is the host's name, unless that starts with a digit, which a Service's may not.
+func serviceName(host string) string {
+	if host[0] > '9' {
+		return host
+	}
+	return strings.TrimRight(fmt.Sprintf("davit-%.57s", host), "-")
 }

@@ -7,9 +7,12 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/load/leftover"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/webhook/register"
 )
 
 // grant is a set of rules for one account, by namespace. The empty namespace is the whole cluster.
@@ -21,7 +24,7 @@ type grant struct {
 }
 
 // grants returns the plugin's own rights, which go to its service account if it has one, and what the
-// host needs in order to load it.
+// host needs in order to load it and to register its webhooks.
 func grants(p manifest.Plugin, o Options) []grant {
 	newGrant := func(suffix string) grant {
 		return grant{
@@ -50,11 +53,36 @@ func grants(p manifest.Plugin, o Options) []grant {
 	for _, ref := range p.Spec.Module.PullSecrets {
 		one("secrets", ref, "get")
 	}
+	for _, rule := range webhookRules(p, o) {
+		loading.add(rule)
+	}
 	if account := p.Spec.ServiceAccount; account != nil {
 		one("serviceaccounts", *account, "impersonate")
 		own.account = *account
 	}
 	return []grant{own, loading}
+}
+
+// webhookRules names each object. RBAC can confine even a create in that way, because the host makes it by an apply.
+func webhookRules(p manifest.Plugin, o Options) (rules []manifest.Rule) {
+	if len(p.Spec.Webhooks) == 0 {
+		return nil
+	}
+	add := func(res *kube.Resource, names []string, verbs ...string) {
+		rules = append(rules, manifest.Rule{APIGroups: []string{res.Group}, Resources: []string{res.Plural}, ResourceNames: names, Verbs: verbs})
+	}
+	own := []string{register.ConfigurationName(types.NamespacedName{Namespace: o.Namespace, Name: o.Name}, p.Name)}
+	keep := []string{"get", "list", "watch", "create", "patch", "delete"}
+	add(register.Validating, own, keep...)
+	if p.Spec.MayMutate() {
+		add(register.Mutating, own, keep...)
+	} else {
+		add(register.Mutating, own, "delete") // what an earlier version registered
+	}
+	if crds := p.Spec.ConvertedCRDs(); len(crds) > 0 {
+		add(register.CRDs, crds, "get", "list", "watch", "patch")
+	}
+	return rules
 }
 
 func pluginLabels(p manifest.Plugin, o Options) map[string]string {

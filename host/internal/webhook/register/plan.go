@@ -19,6 +19,10 @@ import (
 // its endpoints, the Lease, the Secret and RBAC.
 var hostGroups = []string{"", "apps", "coordination.k8s.io", "discovery.k8s.io", "events.k8s.io", "policy", "rbac.authorization.k8s.io"}
 
+// neededBehindURL is the part of them that a host needs if no Service leads to it. Such a host often has its
+// Lease in default, where authors try their webhooks.
+var neededBehindURL = []string{"leases", "pods", "secrets"}
+
 // systemNamespaces hold the network and the nodes' Leases, without which no host would come back.
 var systemNamespaces = []string{metav1.NamespaceSystem, corev1.NamespaceNodeLease}
 
@@ -126,9 +130,11 @@ func (r *Registrar) exempt(res *kube.Resource, scope []string) []string {
 	if !slices.Contains(hostGroups, res.Group) {
 		return nil
 	}
-	names := []string{r.opts.Host.Namespace}
+	var names []string
 	if r.endpoint.URL == nil {
-		names = append(names, r.endpoint.Service.Namespace)
+		names = append(names, r.opts.Host.Namespace, r.endpoint.Service.Namespace)
+	} else if slices.Contains(neededBehindURL, res.Plural) {
+		names = append(names, r.opts.Host.Namespace)
 	}
 	if scope == nil {
 		names = append(names, systemNamespaces...)

@@ -7,7 +7,7 @@ import (
 	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
-const noAddress = "this host has no webhook address, so the API server cannot call the plugin; set --webhook-addr, with --webhook-service or --webhook-url"
+const noAddress = "this host has no webhook address, so the API server cannot call the plugin; give davit run --webhook-addr, with --webhook-service or --webhook-url"
 
 // Problem says why the API server does not call a plugin's webhooks as it declares them, or returns "".
 func (r *Registrar) Problem(plugin string) string {

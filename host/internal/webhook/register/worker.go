@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/webhook/serve"
@@ -43,7 +42,7 @@ type outcome struct {
 func (r *Registrar) wish(plugin string) wish {
 	declared := r.opts.Declared(plugin) // first, since a version is installed before it counts as running
 	installed, offered := r.opts.Server.Versions(plugin)
-	if offered != nil && !slices.ContainsFunc(offered.Hooks, func(h *serve.Hook) bool { return h.Type == abi.WebhookConvert }) {
+	if !offered.Converts() {
 		offered = nil
 	}
 	if installed == nil && !declared.Running {
@@ -177,7 +176,7 @@ func (w *worker) withdraw(ctx context.Context) error {
 	}
 	for _, res := range []*kube.Resource{Validating, Mutating} {
 		err := w.deleteConfiguration(ctx, res)
-		if kube.Forbidden(err) { // the plugin's RBAC went with it, as the configurations do that davit manifests prints
+		if kube.Forbidden(err) { // the plugin's RBAC went with it; a Plugin resource's configurations are garbage collected
 			w.opts.Log.Warn("may not withdraw a removed plugin's webhooks", "plugin", w.plugin, "fix", "kubectl delete --ignore-not-found "+res.Plural+" "+w.configuration)
 		} else if err != nil {
 			return err

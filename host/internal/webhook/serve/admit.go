@@ -21,7 +21,7 @@ import (
 // maxListed bounds the warnings and the causes of an answer, and the paths in its record.
 const maxListed = 32
 
-func (s *Server) admit(ctx context.Context, plugin, path string, review *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
+func (s *Server) admit(ctx context.Context, plugin, path string, header http.Header, review *admissionv1.AdmissionRequest) (*admissionv1.AdmissionResponse, error) {
 	if path == ProbePath {
 		return &admissionv1.AdmissionResponse{Allowed: true, Warnings: []string{ProbeWarning}}, nil
 	}
@@ -46,7 +46,7 @@ func (s *Server) admit(ctx context.Context, plugin, path string, review *admissi
 		return &admissionv1.AdmissionResponse{Allowed: true}, nil //nolint:nilerr // the webhook is no longer in force
 	}
 
-	r := v.begin(path, abi.Key{APIVersion: h.APIVersion, Kind: h.Kind, Namespace: review.Namespace, Name: review.Name})
+	r := v.begin(path, header, abi.Key{APIVersion: h.APIVersion, Kind: h.Kind, Namespace: review.Namespace, Name: review.Name})
 	r.entry.Operation, r.entry.User, r.entry.DryRun = abi.Operation(review.Operation), clip(review.UserInfo.Username), review.DryRun != nil && *review.DryRun
 	response, err := r.admit(ctx, review, t)
 	return response, r.finish(err)

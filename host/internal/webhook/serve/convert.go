@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 
 	"github.com/tidwall/gjson"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -20,7 +21,7 @@ const batchBytes = 256 << 10
 
 // convert asks each version that can answer until one does. So a version that waits for its watches can convert
 // what only it knows, and one that is broken does not displace the running one.
-func (s *Server) convert(ctx context.Context, plugin, path string, review *apiextensionsv1.ConversionRequest) (*apiextensionsv1.ConversionResponse, error) {
+func (s *Server) convert(ctx context.Context, plugin, path string, header http.Header, review *apiextensionsv1.ConversionRequest) (*apiextensionsv1.ConversionResponse, error) {
 	versions, _ := s.await(ctx, plugin, path)
 	for _, v := range versions {
 		defer v.requests.Done()
@@ -34,7 +35,7 @@ func (s *Server) convert(ctx context.Context, plugin, path string, review *apiex
 	}
 	var failure error
 	for _, v := range versions {
-		r := v.begin(path, objects[0].Key())
+		r := v.begin(path, header, objects[0].Key())
 		converted, err := r.convert(ctx, review, objects)
 		if err := r.finish(err); err == nil {
 			return &apiextensionsv1.ConversionResponse{ConvertedObjects: converted, Result: metav1.Status{Status: metav1.StatusSuccess}}, nil

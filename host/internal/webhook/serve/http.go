@@ -78,7 +78,7 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request) ([]byte, error) 
 		if review.Kind != "ConversionReview" || review.Request == nil {
 			return nil, malformed("the body is not a ConversionReview with a request")
 		}
-		review.Response, err = s.convert(ctx, plugin, r.URL.Path, review.Request)
+		review.Response, err = s.convert(ctx, plugin, r.URL.Path, r.Header, review.Request)
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +93,7 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request) ([]byte, error) 
 	if review.Kind != "AdmissionReview" || review.Request == nil {
 		return nil, malformed("the body is not an AdmissionReview with a request")
 	}
-	review.Response, err = s.admit(ctx, plugin, r.URL.Path, review.Request)
+	review.Response, err = s.admit(ctx, plugin, r.URL.Path, r.Header, review.Request)
 	if err != nil {
 		return nil, err
 	}

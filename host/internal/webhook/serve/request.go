@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"strings"
 	"time"
 
@@ -34,13 +35,16 @@ type request struct {
 	session *session.Session
 	// entry is the record. Its Result is resultError until something else is known.
 	entry status.Admission
+	// waited is the time that it spent behind other requests.
+	waited time.Duration
 }
 
-func (v *Version) begin(path string, key abi.Key) *request {
+func (v *Version) begin(path string, header http.Header, key abi.Key) *request {
 	h := v.byPath[path]
 	key.Namespace, key.Name = clip(key.Namespace), clip(key.Name)
 	r := &request{version: v, hook: h, entry: status.Admission{Plugin: v.Plugin, Webhook: h.Name, Key: key, Started: time.Now(), Result: resultError}}
 	r.session = v.calls.Load().Open(v.reader, r.attrs)
+	r.startSpan(header)
 	return r
 }
 
@@ -59,7 +63,10 @@ func (r *request) invoke(ctx context.Context, body []byte) (response abi.Webhook
 	if r.hook.Type == abi.WebhookConvert {
 		member, turns = "conversion", r.version.conversions
 	}
-	if turns.Acquire(ctx, 1) != nil {
+	queued := time.Now()
+	err = turns.Acquire(ctx, 1)
+	r.waited += time.Since(queued)
+	if err != nil {
 		return response, fmt.Errorf("waiting behind the plugin's other requests: %w", context.Cause(ctx))
 	}
 	defer turns.Release(1)
@@ -101,10 +108,11 @@ func (r *request) finish(failure error) error {
 		if stack != "" {
 			line.Attrs["stack"] = stack
 		}
-		_ = r.session.Log.Write(context.Background(), r.session.Redactor, &line, r.attrs()...) // the log counts what it drops
+		_ = r.session.Log.Write(context.Background(), r.session.Redactor, &line, r.session.LogAttrs()...) // the log counts what it drops
 		r.entry.Message = r.session.Redactor.Clean(text, session.MaxText)
 		failure = fmt.Errorf("webhook %s of the plugin %s: %s", r.hook.Name, r.version.Plugin, r.entry.Message)
 	}
+	r.endSpan(failure != nil)
 	r.version.server.record(r.hook, r.entry)
 	return failure
 }

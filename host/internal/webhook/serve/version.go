@@ -91,6 +91,11 @@ func (v *Version) Scope(h *Hook, res *kube.Resource) ([]string, error) {
 	return v.calls.Load().Policy().WebhookScope(h.Webhook, res.Group, res.Plural, res.Namespaced)
 }
 
+// Converts reports whether the version has a conversion.
+func (v *Version) Converts() bool {
+	return v != nil && slices.ContainsFunc(v.Hooks, func(h *Hook) bool { return h.Type == abi.WebhookConvert })
+}
+
 // Install makes an offered version the one that answers first. Its sessions use calls from now on.
 func (v *Version) Install(calls *session.Version) {
 	v.calls.Store(calls)

@@ -1,0 +1,153 @@
+package scenario
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/registry"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
+	"github.com/davit-run/davit/host/internal/webhook/cert"
+)
+
+func TestNoRequestFailsInASwapARotationOrAFailover(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	g.installThings()
+	g.Apply(g.thing("v1", "a"), "size: 3")
+	g.declare("maps: true, version: a, group: " + g.Group())
+	drain := func(c *host.Config) { c.WebhookDrain, c.ShutdownGrace = time.Second, hosttest.Patience }
+	first := g.start(drain)
+	g.await(first, host.PluginRunning, "")
+	second := g.start(drain)
+	g.await(second, host.PluginRunning, "")
+
+	var rounds atomic.Int64
+	var version atomic.Value
+	var sending sync.WaitGroup
+	done := make(chan struct{})
+	defer sending.Wait()
+	defer close(done)
+	for range 2 {
+		sending.Go(func() {
+			for pace := time.Tick(50 * time.Millisecond); !t.Failed(); <-pace {
+				select {
+				case <-done:
+					return
+				default:
+				}
+				stamped := g.try(g.apps, "a", "stamp")
+				equal(t, "a good request", stamped.refusal, "")
+				version.Store(stamped.object.Get("data.version").Str)
+				contains(t, "a bad one", g.try(g.apps, "a", "", "do", "refuse").refusal, "is refused")
+				thing, err := g.Try("get", g.thing("v2", "a"), "", "")
+				equal(t, "a conversion", fmt.Sprint(thing.Get("count").Int(), err), "3 <nil>")
+				rounds.Add(1)
+			}
+		})
+	}
+	carryOn := func() {
+		t.Helper()
+		from := rounds.Load()
+		hosttest.Eventually(t, "more requests are answered", func() bool { return t.Failed() || rounds.Load() > from+6 })
+	}
+	carryOn()
+
+	g.declare("maps: true, version: b, group: " + g.Group()) // which also renames a webhook
+	hosttest.Eventually(t, "the new version is registered", func() bool {
+		return t.Failed() || version.Load() == "b" && strings.Contains(g.Get(g.configuration("Validating")).Raw, "judge-b")
+	})
+	carryOn()
+
+	secret := g.Key("v1", "Secret", "edge-webhooks")
+	old := g.Get(secret).Get(`data.tls\.crt`).Str
+	g.Delete(secret)
+	hosttest.Eventually(t, "the certificate is rotated", func() bool { return g.Get(secret).Get(`data.previous\.crt`).Str == old })
+	carryOn()
+
+	equal(t, "the second host's role", second.Status().Leadership.Role, "standby")
+	first.Stop() // so every connection is made anew
+	second.Idle()
+	carryOn()
+}
+
+func TestWebhooksServeWhileSuspendedAndGoWithTheirPlugin(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	h := g.run("maps: true, version: a")
+	g.Delete(g.configuration("Validating"))
+	hosttest.Eventually(t, "a deleted configuration is back", func() bool { return g.Get(g.configuration("Validating")).Exists() && g.refuses() })
+	g.declare("maps: true, version: a", "suspend: true")
+	g.await(h, host.PluginSuspended, "")
+	hosttest.Eventually(t, "a suspended plugin refuses", g.refuses)
+	g.declare("maps: 7")
+	g.await(h, host.PluginFailed, "maps")
+	equal(t, "a refusal after a failed upgrade", g.refuses(), true)
+
+	h.Stop()
+	contains(t, "with no host", g.try(g.apps, "a", "").refusal, "failed calling webhook")
+	hosttest.Must(t, os.Remove(g.manifest()))
+	g.start()
+	hosttest.Eventually(t, "the next host withdraws them", func() bool {
+		return g.admitsAll() && !g.Get(g.configuration("Mutating")).Exists() && !g.Get(g.configuration("Validating")).Exists()
+	})
+}
+
+func TestAPluginResourceOwnsItsConfigurations(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	t.Cleanup(server.Close)
+	g.declare("maps: true, version: a")
+	image, err := host.Push(t.Context(), g.dir, server.Listener.Addr().String()+"/gate:v1")
+	hosttest.Must(t, err)
+	crd, _, err := host.Manifests(t.Context(), host.ManifestOptions{OnlyCRDs: true})
+	hosttest.Must(t, err)
+	g.ApplyAll(crd)
+	plugin := abi.Key{APIVersion: "davit.dev/v1alpha1", Kind: "Plugin", Name: "gate"}
+	hosttest.Await(t, func() error {
+		_, err := g.Try("list", plugin, "", "")
+		return err
+	})
+	g.applyManifests(image)
+	h := g.start(func(c *host.Config) { c.PluginDir, c.PluginResources = "", true })
+	g.await(h, host.PluginRunning, "")
+	for _, kind := range []string{"Validating", "Mutating"} {
+		equal(t, "the owner", g.Get(g.configuration(kind)).Get("metadata.ownerReferences.0.uid").Str, g.Get(plugin).Get("metadata.uid").Str)
+	}
+	g.Delete(plugin)
+	hosttest.Eventually(t, "they are withdrawn", func() bool { return g.admitsAll() && !g.Get(g.configuration("Validating")).Exists() })
+}
+
+func TestNothingIsInterceptedUntilTheAPIServerReachesTheHost(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	g.declare("maps: true, version: a")
+	h := g.start(func(c *host.Config) { c.WebhookAddr, c.WebhookURL = "", "" })
+	g.await(h, host.PluginWaiting, "this host has no webhook address")
+	h.Stop()
+
+	h = g.start(func(c *host.Config) { c.WebhookURL = "https://127.0.0.1:1" })
+	g.await(h, host.PluginWaiting, "the API server does not reach the host")
+	equal(t, "requests pass", g.admitsAll(), true)
+	h.Stop()
+
+	mounted, pair := t.TempDir(), cert.NewPair("127.0.0.1", time.Now())
+	hosttest.Must(t, os.WriteFile(filepath.Join(mounted, "tls.crt"), pair.CertPEM, 0o600))
+	hosttest.Must(t, os.WriteFile(filepath.Join(mounted, "tls.key"), pair.KeyPEM, 0o600))
+	h = g.start(func(c *host.Config) { c.WebhookCertDir = mounted })
+	g.await(h, host.PluginRunning, "")
+	equal(t, "a refusal with a mounted certificate", g.refuses(), true)
+	equal(t, "its expiry", h.Metric("davit_webhook_certificate_expiry_timestamp_seconds"), float64(pair.TLS.Leaf.NotAfter.Unix()))
+}

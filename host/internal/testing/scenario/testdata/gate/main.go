@@ -1,0 +1,132 @@
+// Gate is the plugin of the webhook tests. Its config chooses its webhooks, and a ConfigMap's data what they do.
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/davit-run/davit/sdk"
+)
+
+type config struct {
+	// Version names the validating webhook, and is what the mutating one writes.
+	Version string `json:"version"`
+	// Maps turns on the webhooks for ConfigMaps, Pods those for Pods, and Group those for its kind Thing.
+	Maps  bool   `json:"maps"`
+	Pods  bool   `json:"pods"`
+	Group string `json:"group"`
+}
+
+type configMap struct {
+	Data map[string]string `json:"data"`
+}
+
+// pod has one field, inside the items of a list.
+type pod struct {
+	Spec struct {
+		Containers []struct {
+			Image string `json:"image"`
+		} `json:"containers"`
+	} `json:"spec"`
+}
+
+type thingV1 struct {
+	sdk.Meta `json:"metadata"`
+	Size     int `json:"size"`
+}
+
+type thing struct {
+	sdk.Meta `json:"metadata"`
+	Count    int `json:"count"`
+}
+
+var configMaps = sdk.Kind[configMap]("v1", "ConfigMap")
+
+func init() { sdk.Configure(config{}, declare) }
+func main() {}
+
+func declare(c config) error {
+	if c.Maps {
+		sdk.Mutate(configMaps, c.stamp, sdk.LabelSelector("gate=stamp"))
+		sdk.Validate(configMaps, judge, sdk.LabelSelector("gate notin (hasty,lenient,off)")).Named("judge-"+c.Version).
+			On(sdk.Creating, sdk.Updating).When("not-exempt", `!object.metadata.name.startsWith("exempt")`).NamespaceSelector("gate!=off")
+		sdk.Validate(configMaps, judge, sdk.LabelSelector("gate=hasty")).Named("hasty").Timeout(2 * time.Second)
+		sdk.Validate(configMaps, judge, sdk.LabelSelector("gate=lenient")).Named("lenient").Timeout(2 * time.Second).IgnoreFailure()
+		sdk.Validate(sdk.Kind[sdk.Object]("v1", "ConfigMap"), echo, sdk.LabelSelector("gate=echo"), sdk.Fields("data.shown")).Named("echo").On(sdk.Deleting)
+	}
+	if c.Pods {
+		sdk.Mutate(sdk.Kind[pod]("v1", "Pod"), func(_ context.Context, p *pod, _ *sdk.Admission[pod]) error {
+			for i, container := range p.Spec.Containers {
+				p.Spec.Containers[i].Image = strings.Replace(container.Image, "public/", "mirror/", 1)
+			}
+			return nil
+		})
+	}
+	if c.Group != "" {
+		declareThings(c.Group)
+	}
+	return nil
+}
+
+func (c config) stamp(_ context.Context, m *configMap, _ *sdk.Admission[configMap]) error {
+	m.Data["version"] = c.Version
+	return nil
+}
+
+func judge(ctx context.Context, m *configMap, request *sdk.Admission[configMap]) (err error) {
+	switch m.Data["do"] {
+	case "refuse":
+		request.Warn("first\nsecond")
+		return errors.Join(sdk.FieldError("data.do", "is refused"), sdk.FieldError("data.other", "too"))
+	case "tell":
+		request.Warn("%s by %s, dry run %t, old %v", request.Operation, request.User.Username, request.DryRun, request.Old)
+	case "read":
+		var other *configMap
+		if other, err = configMaps.Get(ctx, sdk.CurrentKey(ctx).Namespace, "other"); err == nil {
+			request.Warn("read %s", other.Data["text"])
+		}
+	case "write":
+		_, err = configMaps.Apply(ctx, sdk.CurrentKey(ctx).Namespace, "written", sdk.Map{})
+	case "fetch":
+		_, err = sdk.Fetch(ctx, sdk.HTTPRequest{URL: m.Data["url"]})
+	case "panic":
+		panic("on purpose")
+	case "spin":
+		for {
+		}
+	}
+	return err
+}
+
+func echo(_ context.Context, o *sdk.Object, _ *sdk.Admission[sdk.Object]) error {
+	text, _ := o.MarshalJSON()
+	return errors.New(string(text))
+}
+
+func declareThings(group string) {
+	old, things := sdk.Kind[thingV1](group+"/v1", "Thing"), sdk.Kind[thing](group+"/v2", "Thing")
+	sdk.Convert(old, things, func(_ context.Context, from *thingV1, to *thing) error {
+		to.Count, to.Name = from.Size, "renamed" // which the host ignores
+		return nil
+	}, func(_ context.Context, from *thing, to *thingV1) error {
+		to.Size = from.Count
+		return nil
+	})
+	// The read needs a conversion, while the admission and a reconcile wait.
+	sdk.Validate(things, func(ctx context.Context, t *thing, _ *sdk.Admission[thing]) error {
+		if t.Count < 0 {
+			return sdk.FieldError("count", "is negative")
+		}
+		_, err := things.Get(ctx, t.Namespace, t.Name, sdk.Live())
+		return sdk.IgnoreNotFound(err)
+	})
+	sdk.For(things, func(ctx context.Context, t *thing) (sdk.Result, error) {
+		if t.Count == 0 {
+			return sdk.Done, errors.New("it is not converted")
+		}
+		t.SetLabel("reconciled", "true")
+		return sdk.Done, things.Save(ctx, t)
+	})
+}
