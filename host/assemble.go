@@ -61,6 +61,7 @@ func (h *Host) assemble(cluster *rest.Config) (err error) {
 	h.supervisor = supervisor.New(supervisor.Options{
 		Client: h.client, Log: h.log, Engine: h.engine, Runner: h.runner, Images: images, Connected: h.contact.made,
 		Folder: c.PluginDir, Resources: c.PluginResources, Selector: selector, Native: h.native,
+		Rollback: h.rollback, Published: h.elector.Upgrade, Namespace: c.LeaseNamespace,
 	})
 	metrics.MustRegister(h.supervisor, h.memory, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	h.handler = admin.Handler(admin.Options[Status]{Ready: h.ready, Status: h.Status, History: h.History, Admissions: h.Admissions, Metrics: metrics, Pprof: c.Pprof})

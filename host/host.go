@@ -37,6 +37,7 @@ type Host struct {
 	config     Config
 	log        *slog.Logger
 	native     map[string]engine.Guest
+	rollback   bool
 	client     *kube.Client
 	contact    *contact
 	memory     *memory.Account
@@ -82,7 +83,7 @@ func New(config Config, opts ...Option) (*Host, error) {
 	cluster := rest.CopyConfig(o.rest)
 	cluster.QPS, cluster.UserAgent = cmp.Or(cluster.QPS, -1), cmp.Or(cluster.UserAgent, "davit")
 
-	h := &Host{config: config, log: o.log, native: o.native}
+	h := &Host{config: config, log: o.log, native: o.native, rollback: !o.noRollback}
 	if err := h.assemble(cluster); err != nil {
 		h.close()
 		return nil, err

@@ -12,9 +12,10 @@ import (
 type Option func(*options)
 
 type options struct {
-	rest   *rest.Config
-	log    *slog.Logger
-	native map[string]engine.Guest
+	rest       *rest.Config
+	log        *slog.Logger
+	native     map[string]engine.Guest
+	noRollback bool
 }
 
 // WithRESTConfig connects with config, in place of Config.Kubeconfig. The Lease's namespace then
@@ -23,6 +24,9 @@ func WithRESTConfig(config *rest.Config) Option { return func(o *options) { o.re
 
 // WithLogger logs to log, in place of standard error. client-go's own messages go to klog.
 func WithLogger(log *slog.Logger) Option { return func(o *options) { o.log = log } }
+
+// WithoutRollback treats every plugin as if it had spec.upgrade.rollback: Never, so that an author sees a new version's faults.
+func WithoutRollback() Option { return func(o *options) { o.noRollback = true } }
 
 // WithNative runs guest in place of the module of the named plugin, which then need not exist. This is
 // for debuggers and coverage: the manifest's permissions apply, but there is no sandbox. Init is called

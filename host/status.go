@@ -62,13 +62,15 @@ type (
 
 // The states of a plugin. While it is loading, waiting or failed, an older version may still run.
 const (
-	PluginLoading   = supervisor.Loading   // it is being fetched, compiled or synced
-	PluginWaiting   = supervisor.Waiting   // for a Secret, a required watch or its webhooks' registration; it goes on by itself
-	PluginRunning   = supervisor.Running   // the declared version runs
-	PluginDegraded  = supervisor.Degraded  // it runs, and at least half of its keys fail
-	PluginFailed    = supervisor.Failed    // the declared version cannot be loaded
-	PluginSuspended = supervisor.Suspended // by its manifest
-	PluginConflict  = supervisor.Conflict  // another manifest has the name
+	PluginLoading    = supervisor.Loading    // it is being fetched, compiled or synced
+	PluginWaiting    = supervisor.Waiting    // for a Secret, a required watch or its webhooks' registration; it goes on by itself
+	PluginRunning    = supervisor.Running    // the declared version runs
+	PluginDegraded   = supervisor.Degraded   // it runs, and at least half of its keys fail
+	PluginFailed     = supervisor.Failed     // the declared version cannot be loaded
+	PluginProbation  = supervisor.Probation  // the declared version runs, and may yet be rolled back
+	PluginRolledBack = supervisor.RolledBack // it faulted, and the last good version has taken over
+	PluginSuspended  = supervisor.Suspended  // by its manifest
+	PluginConflict   = supervisor.Conflict   // another manifest has the name
 )
 
 // Status returns the host's state at this moment.

@@ -14,6 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
 // MinDuration is the shortest lease.
@@ -119,6 +121,16 @@ func (e *Elector) Lacks() (names []string, known bool) {
 		return nil, e.lease == nil
 	}
 	return e.plugins().lacks(*others), true
+}
+
+// Upgrade returns the record of a plugin's probation that was last on the Lease, or nil.
+func (e *Elector) Upgrade(plugin string) *status.Upgrade {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.others == nil || e.others.Upgrades[plugin].Outcome == "" {
+		return nil
+	}
+	return new(e.others.Upgrades[plugin])
 }
 
 // Status returns the role as of now.

@@ -1,12 +1,16 @@
 package leader
 
 import (
+	"encoding/json"
+	"maps"
 	"slices"
 	"time"
+
+	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
-// maxPublished bounds each published list, so that the annotation stays within the API server's 256 KiB.
-const maxPublished = 1000
+// These bound each published list and the upgrades, so that the annotation stays within the API server's 256 KiB.
+const maxPublished, maxUpgradesSize = 1000, 48 << 10
 
 // Plugins is what this replica can run. Each list holds names, in order.
 type Plugins struct {
@@ -16,6 +20,8 @@ type Plugins struct {
 	Loading, Failed []string
 	// Incomplete says that some manifests are unread or unreadable, so any other name may be meant to run here too.
 	Incomplete bool
+	// Upgrades holds the probations of the plugins that have no resource to hold them.
+	Upgrades map[string]status.Upgrade
 }
 
 // published is what replicas tell each other on the Lease. The zero value, which is also what a holder
@@ -26,6 +32,8 @@ type published struct {
 	Failed  []string `json:"failed,omitempty"`
 	// Offered is what a standby runs that would do better than the holder.
 	Offered []string `json:"offered,omitempty"`
+	// Upgrades are the holder's.
+	Upgrades map[string]status.Upgrade `json:"upgrades,omitempty"`
 }
 
 // lacks returns the plugins that another replica runs, and this one should but does not. A plugin that
@@ -60,7 +68,14 @@ func (h published) improvedBy(offered []string) bool {
 // asHolder returns what this replica publishes when it writes the Lease. An offer is kept for as long as
 // it is an improvement.
 func (p Plugins) asHolder(offered []string) published {
-	next := published{Running: limited(p.Running), Failed: limited(p.Failed)}
+	next := published{Running: limited(p.Running), Failed: limited(p.Failed), Upgrades: map[string]status.Upgrade{}}
+	size := 0
+	for _, name := range slices.Sorted(maps.Keys(p.Upgrades)) {
+		text, _ := json.Marshal(p.Upgrades[name]) // it has only strings
+		if size+len(name)+len(text) <= maxUpgradesSize {
+			next.Upgrades[name], size = p.Upgrades[name], size+len(name)+len(text)
+		}
+	}
 	if next.improvedBy(offered) {
 		next.Offered = offered
 	}
@@ -70,7 +85,7 @@ func (p Plugins) asHolder(offered []string) published {
 // offer returns what a standby publishes, if it should. It never replaces an offer, so that two standbys
 // do not take turns at writing.
 func (p Plugins) offer(current published) (next published, ok bool) {
-	next = published{Running: current.Running, Failed: current.Failed, Offered: limited(p.Running)}
+	next = published{Running: current.Running, Failed: current.Failed, Offered: limited(p.Running), Upgrades: current.Upgrades}
 	return next, current.Offered == nil && current.improvedBy(next.Offered)
 }
 

@@ -106,6 +106,8 @@ type Session struct {
 	fetches int64
 	// calls counts the calls that could have had a span.
 	calls int
+	// inCalls is the time that the guest has waited for answers.
+	inCalls time.Duration
 	// replaced says that the reconcile deleted its own object, and so is free to make another.
 	replaced bool
 }
@@ -135,6 +137,7 @@ func (s *Session) Context(ctx context.Context) context.Context {
 func (s *Session) Call(ctx context.Context, text []byte) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer func(start time.Time) { s.inCalls += time.Since(start) }(time.Now())
 	c, err := message.DecodeCall(text)
 	var reply []byte
 	if err == nil {
@@ -145,6 +148,10 @@ func (s *Session) Call(ctx context.Context, text []byte) []byte {
 	}
 	return reply
 }
+
+// MostlyWaited reports whether a guest that ran for so long spent most of that waiting for answers. An outage
+// elsewhere makes any version reach its deadline that way.
+func (s *Session) MostlyWaited(took time.Duration) bool { return s.inCalls > took/2 }
 
 func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
 	switch {

@@ -215,6 +215,13 @@ spec:
                       type: integer
                       format: int32
                       minimum: 1
+                upgrade:
+                  type: object
+                  properties:
+                    rollback:
+                      description: With OnFault, the default, the last good version takes over from a new one that faults on most keys.
+                      type: string
+                      enum: [OnFault, Never]
                 suspend:
                   description: Stops the plugin's reconciles, and leaves its objects as they are. Its webhooks keep serving.
                   type: boolean
@@ -225,8 +232,26 @@ spec:
                 digest:
                   description: The SHA-256 digest of the module that runs.
                   type: string
+                lastGood:
+                  description: The version that runs while the declared one is broken. Its spec is in a ControllerRevision in the host's namespace.
+                  type: object
+                  properties:
+                    image: {type: string}
+                    digest: {type: string}
+                    revision: {type: string}
+                upgrade:
+                  description: The probation of the declared version, by which replicas agree on its outcome.
+                  type: object
+                  properties:
+                    version: {type: string}
+                    digest: {type: string}
+                    outcome: {type: string, enum: [OnProbation, Passed, Rejected]}
+                    reason: {type: string}
+                    keys:
+                      type: array
+                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 conditions:
-                  description: Ready says that this spec runs and is healthy. Available says that some version runs.
+                  description: Ready says that this spec runs and is healthy. Available says that some version runs. Stalled says that this one was rolled back.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

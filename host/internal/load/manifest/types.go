@@ -27,6 +27,7 @@ type Spec struct {
 	ServiceAccount *Ref            `json:"serviceAccount,omitempty"`
 	HTTP           HTTP            `json:"http,omitzero"`
 	Limits         Limits          `json:"limits,omitzero"`
+	Upgrade        Upgrade         `json:"upgrade,omitzero"`
 	Suspend        bool            `json:"suspend,omitempty"`
 }
 
@@ -101,6 +102,15 @@ func (s Spec) Secrets() (uses []SecretUse) {
 	}
 	return uses
 }
+
+// Upgrade says what happens to a new version that faults.
+type Upgrade struct {
+	// Rollback is OnFault, which is the default, or Never.
+	Rollback string `json:"rollback,omitempty"`
+}
+
+// RollsBack reports whether a new version is put on probation.
+func (u Upgrade) RollsBack() bool { return u.Rollback != "Never" }
 
 // Limits bounds what the plugin uses. Its methods supply the defaults.
 type Limits struct {

@@ -76,6 +76,7 @@ func (o *object) validate() *problem {
 		validateAccount(s.ServiceAccount),
 		s.HTTP.validate(),
 		s.Limits.validate(),
+		unless(slices.Contains([]string{"", "OnFault", "Never"}, s.Upgrade.Rollback), "spec.upgrade.rollback", "must be OnFault or Never"),
 	)
 }
 

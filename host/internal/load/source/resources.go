@@ -15,6 +15,7 @@ import (
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/observe/status"
 )
 
 // Plugins is the resource of the Plugin CRD.
@@ -33,6 +34,8 @@ type ResourceStatus struct {
 	ObservedGeneration int64              `json:"observedGeneration"`
 	Digest             string             `json:"digest"`
 	Conditions         []metav1.Condition `json:"conditions"`
+	LastGood           *LastGood          `json:"lastGood"`
+	Upgrade            *status.Upgrade    `json:"upgrade"`
 }
 
 // FollowResources publishes the Plugin resources that match selector, until ctx ends.
@@ -77,14 +80,25 @@ func ReadResource(o *object.Object) Declaration {
 	return Declaration{Plugin: manifest.FromResource(o.Name.Name, []byte(text.Get("spec").Raw)), Resource: resource}
 }
 
-// WriteStatus sets the status of a declaration's resource, unless the resource has changed or gone since.
-func WriteStatus(ctx context.Context, client *kube.Client, fence func() error, d Declaration, status ResourceStatus) error {
+// WriteStatus sets the status of a declaration's resource. It reports false if the resource has changed or gone since.
+func WriteStatus(ctx context.Context, client *kube.Client, fence func() error, d Declaration, next ResourceStatus) (written bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	request := kube.Request{Resource: Plugins, Name: object.Name{Name: d.Name}, Subresource: "status", Fence: fence}
-	err := client.MergePatch(ctx, request, "davit", map[string]any{"metadata": map[string]any{"resourceVersion": d.Resource.Version}, "status": status})
+	err = client.MergePatch(ctx, request, "davit", map[string]any{"metadata": map[string]any{"resourceVersion": d.Resource.Version}, "status": next})
 	if kube.Is(err, abi.CodeConflict) || kube.Is(err, abi.CodeNotFound) || kube.Is(err, abi.CodeKindNotServed) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// WriteUpgrade changes only the record of a probation, and does nothing for a file. It needs no term, since it cannot undo a later write.
+func WriteUpgrade(ctx context.Context, client *kube.Client, d Declaration, u status.Upgrade) error {
+	if d.Resource == nil {
 		return nil
 	}
+	next := d.Resource.Status
+	next.Upgrade = &u
+	_, err := WriteStatus(ctx, client, func() error { return nil }, d, next)
 	return err
 }

@@ -3,7 +3,6 @@
 package source
 
 import (
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -31,8 +30,7 @@ type Declaration struct {
 func (d Declaration) Same(other Declaration) bool { return d.identity() == other.identity() }
 
 func (d Declaration) identity() string {
-	spec, _ := json.Marshal(d.Spec) // it was read from JSON
-	return fmt.Sprintf("%q %q %s %v %s %v", d.Name, d.File, spec, d.Err, d.Module.Digest, d.ModuleErr)
+	return fmt.Sprintf("%q %q %s %v %v", d.Name, d.File, d.Version(), d.Err, d.ModuleErr)
 }
 
 // Snapshot is all that a source declares.

@@ -10,6 +10,7 @@ import (
 // The reasons of the Events on a Plugin resource.
 const (
 	reasonLoadFailed = "LoadFailed"
+	reasonRolledBack = "RolledBack"
 	reasonDegraded   = "Degraded"
 	reasonRecovered  = "Recovered"
 )
@@ -26,6 +27,8 @@ func (p Plugin) inheritedWarning() warning {
 	case ready == nil:
 	case ready.Reason == string(Degraded):
 		return warning{reasonDegraded, ready.ObservedGeneration}
+	case ready.Reason == string(RolledBack):
+		return warning{reasonRolledBack, ready.ObservedGeneration}
 	case ready.Reason == string(Failed), ready.Reason == string(Conflict), p.Error != "" && ready.Message == p.Error:
 		return warning{reasonLoadFailed, ready.ObservedGeneration}
 	}
@@ -37,6 +40,8 @@ func (p Plugin) inheritedWarning() warning {
 func (p Plugin) nextEvent(last warning) (next warning, event *abi.Event) {
 	event = &abi.Event{Key: abi.Key{APIVersion: manifest.APIVersion, Kind: manifest.Kind, Name: p.Name}, UID: p.declared.Resource.UID}
 	switch {
+	case p.State == RolledBack:
+		event.Warning, event.Reason, event.Message = true, reasonRolledBack, p.Error
 	case p.Error != "":
 		event.Warning, event.Reason, event.Message = true, reasonLoadFailed, p.Error
 	case p.State == Degraded:

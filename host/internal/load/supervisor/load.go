@@ -13,8 +13,8 @@ import (
 	"github.com/davit-run/davit/host/internal/load/module"
 	"github.com/davit-run/davit/host/internal/load/oci"
 	"github.com/davit-run/davit/host/internal/load/source"
+	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
-	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
 var loadRetries = backoff.Schedule{First: time.Second, Longest: 2 * time.Minute}
@@ -32,10 +32,12 @@ func (l *loader) untilLoaded(ctx context.Context, config source.Config) {
 		err := l.load(ctx, config)
 		if err == nil {
 			l.record(ctx, func() { l.working, l.problem = false, nil })
+			l.judge(ctx)
 			return
 		}
 		if !errors.Is(err, module.ErrChanged) { // the folder is about to publish the new file
 			l.fail(ctx, err, false)
+			l.fallBack(ctx, func(ctx context.Context) { _ = l.restore(ctx) }) // it logs its error, and is tried again
 		}
 		backoff.Sleep(ctx, loadRetries.After(failures))
 	}
@@ -48,44 +50,81 @@ func (l *loader) load(ctx context.Context, config source.Config) error {
 			running = *l.running
 		}
 	})
+	next, err := l.prepare(ctx, config, running)
+	if err != nil {
+		return err
+	}
+	if next != nil {
+		l.record(ctx, func() {
+			next.input.OnProbation, next.input.Witnesses = l.onProbation(next), l.sharedUpgrade(l.declared).Keys
+		})
+		if err := l.install(ctx, next, false); err != nil {
+			return err
+		}
+	}
+	if l.declared.Spec.Suspend {
+		return nil // it only serves webhooks, so it can neither prove itself nor be gone back to
+	}
+	onProbation := false
+	l.record(ctx, func() {
+		onProbation = l.running.input.OnProbation && l.running != l.good
+		l.upgrade = status.Upgrade{Version: l.declared.Version(), Digest: l.running.input.Digest, Outcome: status.OnProbation}
+	})
+	if !onProbation {
+		l.accept(ctx)
+	}
+	return nil
+}
+
+// prepare fetches and compiles a version, or returns nil if that is the one that runs.
+func (l *loader) prepare(ctx context.Context, config source.Config, running version) (*version, error) {
 	if err := l.resolve(ctx, running.image); err != nil {
-		return l.declared.ModuleError(err)
+		return nil, l.declared.ModuleError(err)
 	}
 	spec, _ := json.Marshal(l.declared.Spec) // it was read from JSON
-	next := &version{declared: l.declared, key: digest.FromBytes(fmt.Appendf(spec, "%s%s%x", config.JSON, l.module.Digest, config.Certificates)).String()}
-	if running.key == next.key {
-		return nil
+	next := &version{
+		declared: l.declared, loaded: time.Now(),
+		key: digest.FromBytes(fmt.Appendf(spec, "%s%s%s%x", l.declared.Version(), config.JSON, l.module.Digest, config.Certificates)).String(),
 	}
-
-	started := time.Now()
-	var guest engine.Guest = unclosedGuest{l.s.opts.Native[l.name]}
+	if running.key == next.key {
+		return nil, nil
+	}
+	next.guest = &sharedGuest{Guest: l.s.opts.Native[l.name], native: true}
 	if l.s.opts.Native[l.name] == nil {
 		compiled, err := l.module.Load(ctx, l.s.opts.Engine, l.declared.Plugin)
 		if err != nil {
-			return l.declared.ModuleError(err)
+			return nil, l.declared.ModuleError(err)
 		}
-		guest, next.module = compiled, compiled
+		next.guest, next.module = &sharedGuest{Guest: compiled}, compiled
 	}
-	if !l.s.awaitCluster(ctx) {
-		guest.Close()
-		return ctx.Err()
-	}
-	err := l.s.opts.Runner.Load(ctx, runner.Version{
-		Name: l.name, Digest: l.module.Digest, Spec: l.declared.Spec, Config: config.JSON, Secrets: config.Secrets, Guest: guest,
-		Certificates: config.Certificates,
-	})
-	if err != nil {
-		return fmt.Errorf("%s: %w", l.declared.File, err)
-	}
-	next.loaded = time.Now()
 	if l.module.Image != nil {
 		next.image = l.module.Image.Pinned()
 	}
+	next.input = runner.Version{Name: l.name, Digest: l.module.Digest, Spec: l.declared.Spec, Config: config.JSON, Secrets: config.Secrets, Certificates: config.Certificates, Guest: next.guest}
+	return next, nil
+}
+
+// install hands a version to the runner, which closes its guest in the end.
+func (l *loader) install(ctx context.Context, next *version, restored bool) error {
+	if !l.s.awaitCluster(ctx) {
+		next.guest.Close()
+		return ctx.Err()
+	}
+	input, started := next.input, next.loaded
+	if restored {
+		input.Restored, input.OnProbation, started = true, false, time.Now()
+	}
+	if err := l.s.opts.Runner.Load(ctx, input); err != nil {
+		return fmt.Errorf("%s: %w", l.declared.File, err)
+	}
 	l.s.mu.Lock()
 	defer l.s.mu.Unlock()
-	l.running, l.last = next, next
+	if restored {
+		next.key = "" // it is restricted, so a return to its spec must load it again
+	}
+	l.running, l.last, l.restoreProblem, next.loaded = next, next, nil, time.Now()
 	l.loads++
-	l.log.Info("plugin loaded", "source", l.declared.File, "digest", l.module.Digest, "took", time.Since(started).Round(time.Millisecond))
+	l.log.Info("plugin loaded", "source", l.declared.File, "digest", input.Digest, "took", time.Since(started).Round(time.Millisecond))
 	return nil
 }
 
@@ -108,8 +147,3 @@ func (l *loader) resolve(ctx context.Context, runningImage string) (err error) {
 	}
 	return err
 }
-
-// unclosedGuest lets a native guest outlive the versions that use it.
-type unclosedGuest struct{ engine.Guest }
-
-func (unclosedGuest) Close() {}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/davit-run/davit/host/internal/load/source"
+	"github.com/davit-run/davit/host/internal/observe/status"
+	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
 
@@ -28,6 +30,11 @@ type plugin struct {
 	last         *version // the latest that ran, or was declared as suspended
 	synced       bool     // a version has had its watches synced since the plugin last stopped
 	removal      *Removal
+	// good is the latest version that passed its probation or needed none. Its guest is retained.
+	good *version
+	// upgrade is where the declared version stands, once it has loaded or is known to be rejected.
+	upgrade        status.Upgrade
+	restoreProblem error // why the last good version cannot take over
 
 	loads, failures uint64
 }
@@ -39,15 +46,27 @@ type version struct {
 	image    string
 	module   *engine.Module // nil for a native guest
 	loaded   time.Time
+	input    runner.Version
+	guest    *sharedGuest
+	// recorded says that it was loaded from the record of the last good version.
+	recorded bool
+}
+
+// release undoes a retain of its guest. v may be nil. It may wait, so it is called without the supervisor's lock.
+func (v *version) release() {
+	if v != nil {
+		v.guest.Close()
+	}
 }
 
 // declare is called with the supervisor's lock held.
 func (p *plugin) declare(ctx context.Context, declared source.Declaration) {
-	same := !p.removed && p.declared.Same(declared)
+	before := p.declared
 	p.declared = declared
-	if same {
+	if !p.removed && before.Same(declared) && !p.contradicted(before) {
 		return
 	}
+	p.upgrade = status.Upgrade{}
 	p.removed, p.removal, p.working, p.problem = false, nil, true, nil
 	p.restrict(declared)
 	p.work.start(ctx, func(ctx context.Context) { p.serve(ctx, declared) })
@@ -91,17 +110,26 @@ func (p *plugin) fail(ctx context.Context, err error, awaitsSecret bool) {
 
 // serve brings the plugin in line with a declaration.
 func (p *plugin) serve(ctx context.Context, declared source.Declaration) {
-	p.record(ctx, func() { p.restrict(declared) }) // a load may have finished since declare
+	var shared status.Upgrade
+	p.record(ctx, func() {
+		p.restrict(declared) // a load may have finished since declare
+		if p.s.opts.Rollback && (p.good != nil || p.lastGood() != nil) {
+			shared = p.sharedUpgrade(declared)
+		}
+	})
 	load := loader{plugin: p, declared: declared}
 	switch {
 	case declared.Err != nil:
 		p.fail(ctx, declared.Err, false)
+		load.fallBack(ctx, load.untilRestored)
 	case declared.Spec.Suspend && len(declared.Spec.Webhooks) == 0: // webhooks need the module, so the runner suspends the rest
 		p.stop()
 		p.record(ctx, func() {
 			p.working, p.last = false, &version{declared: declared}
 			p.log.Info("plugin suspended")
 		})
+	case shared.Outcome == status.Rejected:
+		load.takeBack(ctx, shared)
 	case len(declared.Spec.Secrets()) == 0:
 		load.untilLoaded(ctx, source.Config{JSON: declared.Spec.Config})
 	case p.s.awaitCluster(ctx):
@@ -110,10 +138,14 @@ func (p *plugin) serve(ctx context.Context, declared source.Declaration) {
 		attempt := latestTask{owner: &attempts}
 		source.FollowConfig(ctx, p.s.opts.Client, declared.Plugin, func(config source.Config, err error) {
 			p.record(ctx, func() {
+				if p.upgrade.Outcome == status.Rejected {
+					return
+				}
 				p.working, p.problem = true, nil
 				attempt.start(ctx, func(ctx context.Context) {
 					if err != nil {
 						p.fail(ctx, err, true)
+						load.fallBack(ctx, load.untilRestored)
 					} else {
 						load.untilLoaded(ctx, config)
 					}
@@ -126,7 +158,17 @@ func (p *plugin) serve(ctx context.Context, declared source.Declaration) {
 // stop ends the running version, if there is one.
 func (p *plugin) stop() {
 	p.s.opts.Runner.Remove(p.name)
+	p.forgetGood()
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
 	p.running, p.synced = nil, false
+}
+
+// forgetGood frees the module of the version to go back to.
+func (p *plugin) forgetGood() {
+	p.s.mu.Lock()
+	good := p.good
+	p.good = nil
+	p.s.mu.Unlock()
+	good.release()
 }

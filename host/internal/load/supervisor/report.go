@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,9 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/backoff"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/leader"
 	"github.com/davit-run/davit/host/internal/load/source"
+	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 )
 
@@ -32,6 +37,7 @@ type reporter struct {
 	*Supervisor
 	term     *leader.Term
 	events   *telemetry.Events
+	written  map[string]writtenStatus
 	warnings map[string]warning // by the resource's UID
 }
 
@@ -42,7 +48,7 @@ func (s *Supervisor) Report(term *leader.Term) {
 	}
 	// A write that shutdown cuts off is harmless: it carries a version, so it cannot undo the next leader's.
 	ctx := term.UntilStopping()
-	r := reporter{Supervisor: s, term: term, events: telemetry.NewEvents(s.opts.Client, "davit", func() {})}
+	r := reporter{Supervisor: s, term: term, written: map[string]writtenStatus{}, events: telemetry.NewEvents(s.opts.Client, "davit", func() {})}
 	refreshed := time.Now()
 	for failures := 0; backoff.Sleep(ctx, reports.After(failures+1)); {
 		refresh := time.Since(refreshed) >= degradedInterval
@@ -72,12 +78,50 @@ func (r *reporter) report(ctx context.Context, refreshDegraded bool) (failure er
 		if p.State == Degraded && ready != nil && ready.Reason == string(Degraded) && !refreshDegraded {
 			p.Message = ready.Message
 		}
-		if next := p.resourceStatus(); !equality.Semantic.DeepEqual(next, p.declared.Resource.Status) {
-			failure = cmp.Or(source.WriteStatus(ctx, r.opts.Client, r.term.Check, p.declared, next), failure)
-		}
+		failure = cmp.Or(r.write(ctx, p), failure)
 	}
 	r.warnings = warnings
+	maps.DeleteFunc(r.written, func(uid string, _ writtenStatus) bool {
+		_, exists := warnings[uid]
+		return !exists
+	})
 	return failure
+}
+
+// writtenStatus is a status, and the version of the resource to which it was written. An older CRD prunes parts
+// of it, and it must not be written again and again for that.
+type writtenStatus struct {
+	over   object.Version
+	status source.ResourceStatus
+}
+
+// write brings a resource's status up to date. The spec of a last good version is saved before the status names it,
+// and deleted after.
+func (r *reporter) write(ctx context.Context, p Plugin) error {
+	resource, next := p.declared.Resource, p.resourceStatus()
+	last := r.written[resource.UID]
+	if equality.Semantic.DeepEqual(next, resource.Status) || last.over == resource.Version && equality.Semantic.DeepEqual(next, last.status) {
+		return nil
+	}
+	old := resource.Status.LastGood
+	replaced := next.LastGood != nil && (old == nil || old.Revision != next.LastGood.Revision)
+	if replaced {
+		err := source.SaveRevision(ctx, r.opts.Client, r.term.Check, r.opts.Namespace, p.good.declared)
+		if kube.Is(err, abi.CodeUnavailable) || kube.Is(err, abi.CodeOutcomeUnknown) {
+			return err
+		} else if err != nil && ctx.Err() == nil {
+			r.opts.Log.Warn("cannot keep the spec of a plugin's last good version, so only its image is on record; davit manifests prints the RBAC for that", "plugin", p.Name, "error", err)
+		}
+	}
+	written, err := source.WriteStatus(ctx, r.opts.Client, r.term.Check, p.declared, next)
+	if !written {
+		return err
+	}
+	r.written[resource.UID] = writtenStatus{resource.Version, next}
+	if replaced && old != nil {
+		_ = source.DeleteRevision(ctx, r.opts.Client, r.term.Check, r.opts.Namespace, old.Revision) // otherwise it goes with the resource
+	}
+	return nil
 }
 
 // recordEvent records the Event that a resource is due, if any, and returns the warning that now holds.
@@ -111,6 +155,10 @@ func (p Plugin) resourceStatus() source.ResourceStatus {
 		}
 		meta.SetStatusCondition(&next.Conditions, c)
 	}
+	p.recordUpgrade(&next)
+	if next.Upgrade != nil && next.Upgrade.Outcome == status.Rejected && p.State != RolledBack { // by a standby, a moment ago
+		p.State, p.Message = RolledBack, next.Upgrade.Reason
+	}
 	set("Ready", p.State == Running, string(p.State), p.Message)
 	switch {
 	case p.Digest == "" || !p.Warm:
@@ -120,5 +168,30 @@ func (p Plugin) resourceStatus() source.ResourceStatus {
 	default:
 		set("Available", true, "CurrentVersion", "")
 	}
+	// This is the condition on which GitOps tools stop waiting, and report a failure.
+	if p.State == RolledBack {
+		set("Stalled", true, string(RolledBack), p.Message)
+	} else {
+		meta.RemoveStatusCondition(&next.Conditions, "Stalled")
+	}
 	return next
+}
+
+// recordUpgrade sets the record of the probation, and the last good version. What this replica does not know stays as it is,
+// and so does a rejection.
+func (p Plugin) recordUpgrade(next *source.ResourceStatus) {
+	stored := p.declared.Resource.Status
+	next.LastGood = stored.LastGood
+	if stored.Upgrade != nil && stored.Upgrade.Version == p.declared.Version() {
+		next.Upgrade = stored.Upgrade
+		if stored.Upgrade.Outcome == status.Rejected || p.upgrade.Outcome == status.OnProbation && p.upgrade.Keys == nil {
+			return
+		}
+	}
+	if p.upgrade.Outcome != "" {
+		next.Upgrade = &p.upgrade
+	}
+	if g := p.good; g != nil && !g.recorded && g.image != "" && g.declared.Resource != nil && g.declared.Resource.UID == p.declared.Resource.UID {
+		next.LastGood = &source.LastGood{Image: g.image, Digest: g.input.Digest, Revision: g.declared.Revision()}
+	}
 }

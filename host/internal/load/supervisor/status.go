@@ -20,13 +20,15 @@ type State string
 
 // The states. In Loading, Waiting and Failed, an older version may still run.
 const (
-	Loading   State = "Loading"   // it is being fetched, compiled or synced
-	Waiting   State = "Waiting"   // for a Secret, a required watch or its webhooks' registration; it goes on by itself
-	Running   State = "Running"   // the declared version runs
-	Degraded  State = "Degraded"  // it runs, and at least half of its keys fail
-	Failed    State = "Failed"    // the declared version cannot be loaded
-	Suspended State = "Suspended" // by its manifest
-	Conflict  State = "Conflict"  // another manifest has the name
+	Loading    State = "Loading"    // it is being fetched, compiled or synced
+	Waiting    State = "Waiting"    // for a Secret, a required watch or its webhooks' registration; it goes on by itself
+	Running    State = "Running"    // the declared version runs
+	Degraded   State = "Degraded"   // it runs, and at least half of its keys fail
+	Failed     State = "Failed"     // the declared version cannot be loaded
+	Probation  State = "Probation"  // the declared version runs, and may yet be rolled back
+	RolledBack State = "RolledBack" // it faulted, and the last good version has taken over
+	Suspended  State = "Suspended"  // by its manifest
+	Conflict   State = "Conflict"   // another manifest has the name
 )
 
 // Plugin is the status of one manifest.
@@ -50,6 +52,8 @@ type Plugin struct {
 
 	declared         source.Declaration
 	working, removed bool
+	upgrade          status.Upgrade
+	good             *version
 }
 
 // Plugins returns the status of every manifest by name, the owner of a name first.
@@ -81,12 +85,16 @@ func (p *plugin) status() Plugin {
 // statusWith decides the plugin's state, given what the runner says of it.
 func (p *plugin) statusWith(running status.Running) Plugin {
 	st := Plugin{Name: p.name, Source: p.declared.File, Loads: p.loads, Running: running, declared: p.declared, working: p.working, removed: p.removed}
+	st.upgrade, st.good = p.upgrade, p.good
 	if p.running != nil {
 		st.Loaded, st.Image = p.running.loaded, p.running.image
 	}
 	switch {
 	case p.removed:
 		st.State, st.Message = Loading, "being removed"
+	case p.upgrade.Outcome == status.Rejected:
+		st.State, st.Error = RolledBack, "the declared version was rolled back, since "+p.upgrade.Reason
+		st.Message = st.Error
 	case p.problem != nil:
 		st.State, st.Error, st.Message = Failed, p.problem.Error(), p.problem.Error()
 		if p.awaitsSecret {
@@ -100,10 +108,15 @@ func (p *plugin) statusWith(running status.Running) Plugin {
 		st.State = Suspended
 	case !st.Warm:
 		st.State, st.Message = syncState(st.Watches, "syncing watches")
+	case p.upgrade.Outcome == status.OnProbation:
+		st.State, st.Message = Probation, "the new version runs, and is rolled back if it faults"
 	case st.Degraded != "":
 		st.State, st.Message = Degraded, st.Degraded
 	default:
 		st.State = Running
+	}
+	if st.Error != "" && p.restoreProblem != nil {
+		st.Message += "; the last good version cannot be loaded either: " + p.restoreProblem.Error()
 	}
 	return st
 }
@@ -162,8 +175,9 @@ func (s *Supervisor) Warm() error {
 		return err
 	}
 	for _, p := range s.Plugins() {
+		loading := p.State == Loading || p.State == RolledBack && p.working && p.Message == p.Error
 		// Its lists may need its own conversion, and a Service sends requests only to a host that is ready.
-		if p.State == Loading && !s.opts.Runner.Converts(p.Name) {
+		if loading && !s.opts.Runner.Converts(p.Name) {
 			return fmt.Errorf("plugin %s is loading", p.Name)
 		}
 	}
@@ -181,7 +195,7 @@ func (s *Supervisor) WaitLoaded(ctx context.Context) error {
 	for {
 		pending := s.sourcesRead()
 		for _, p := range s.Plugins() {
-			if p.State == Failed || p.State == Conflict {
+			if p.State == Failed || p.State == Conflict || p.State == RolledBack {
 				return errors.New(p.Error)
 			} else if p.working || p.Error != "" {
 				pending = fmt.Errorf("plugin %s: %s", p.Name, p.Message)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/load/module"
 	"github.com/davit-run/davit/host/internal/load/source"
+	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/reconcile/runner"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 )
@@ -34,6 +36,11 @@ type Options struct {
 	Folder    string
 	Resources bool
 	Selector  labels.Selector
+	// Rollback puts new versions on probation, unless their manifests say otherwise. Published returns the leader's
+	// record of a file's probation, or nil. Namespace is where the specs of last good versions are kept.
+	Rollback  bool
+	Published func(plugin string) *status.Upgrade
+	Namespace string
 	// Native holds guests that stand in for the modules of plugins, by name. The caller closes them.
 	Native map[string]engine.Guest
 }
@@ -73,6 +80,7 @@ func New(opts Options) *Supervisor {
 
 // Run follows the sources until ctx ends. Plugins that are loaded by then stay with the runner.
 func (s *Supervisor) Run(ctx context.Context) {
+	defer s.releaseGood()
 	defer s.tasks.Wait()
 	if s.folder != nil {
 		s.tasks.Go(func() {
@@ -85,6 +93,15 @@ func (s *Supervisor) Run(ctx context.Context) {
 		source.FollowResources(ctx, s.opts.Client, s.opts.Selector, func(snapshot source.Snapshot) { s.update(ctx, fromResources, snapshot) })
 	}
 	<-ctx.Done()
+}
+
+func (s *Supervisor) releaseGood() {
+	s.mu.Lock()
+	plugins := slices.Collect(maps.Values(s.plugins))
+	s.mu.Unlock()
+	for _, p := range plugins {
+		p.forgetGood()
+	}
 }
 
 func (s *Supervisor) awaitCluster(ctx context.Context) bool {

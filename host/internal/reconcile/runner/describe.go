@@ -18,6 +18,7 @@ import (
 	"github.com/davit-run/davit/host/internal/cache/feed"
 	"github.com/davit-run/davit/host/internal/call/message"
 	"github.com/davit-run/davit/host/internal/load/manifest"
+	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 	"github.com/davit-run/davit/host/internal/reconcile/watch"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
@@ -45,6 +46,11 @@ type Version struct {
 	Guest   engine.Guest
 	// Certificates holds the data of the Secrets that spec.http names.
 	Certificates map[manifest.Ref]map[string][]byte
+	// OnProbation has its faults counted. Witnesses, if not nil, are the keys that another replica chose for that.
+	OnProbation bool
+	Witnesses   []status.ControllerKey
+	// Restored says that it takes over from a newer version that is broken. It is restricted from the start, and does not wait for its watches.
+	Restored bool
 }
 
 // declaration is a checked abi.InitResponse.

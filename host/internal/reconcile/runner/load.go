@@ -66,7 +66,7 @@ func (r *Runner) Load(ctx context.Context, in Version) error {
 		}
 		return err
 	}
-	if running {
+	if running && !in.Restored {
 		r.setPending(p, v)
 		err := v.waitWarm(ctx)
 		r.setPending(p, nil)
@@ -78,6 +78,13 @@ func (r *Runner) Load(ctx context.Context, in Version) error {
 	}
 	r.install(p, v)
 	return nil
+}
+
+func (r *Runner) newestSpec(name string) (manifest.Spec, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	spec, ok := r.newest[name]
+	return spec, ok
 }
 
 func (r *Runner) setPending(p *plugin, v *version) {
@@ -101,7 +108,7 @@ func (r *Runner) install(p *plugin, v *version) {
 	v.calls.Series = r.opts.Metrics.Custom.Begin(p.name)
 	old := p.current
 	p.current, r.plugins[p.name] = v, p
-	p.record.newVersion(v)
+	sound := p.record.newVersion(v)
 	v.installWebhooks(old)
 	if old == nil {
 		p.start()
@@ -113,6 +120,7 @@ func (r *Runner) install(p *plugin, v *version) {
 		}
 	}
 	old.restrict(newest)
+	v.probation.Load().inherit(old, sound)
 	if p.run != nil {
 		p.run.swap(v)
 	} else {

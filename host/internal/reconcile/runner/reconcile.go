@@ -126,6 +126,12 @@ func (c *reconcile) record(started time.Time, took time.Duration, next time.Time
 		Causes: c.work.Causes, End: c.end, Writes: c.session.Writes, HTTP: c.session.Fetches, Warnings: c.session.Warnings,
 		Outcome: c.result.Outcome, Message: c.session.Redactor.Clean(cause, session.MaxText), Next: next,
 	}, succeeded(c.result.Outcome) && !c.gone)
+	switch {
+	case !c.faulted && !c.waiting && c.guests.Err() == nil, c.faulted && took >= c.session.Timeout && c.session.MostlyWaited(took):
+		c.version.probation.Load().reconciled(c.work.ID, "")
+	case c.faulted:
+		c.version.probation.Load().reconciled(c.work.ID, c.session.Redactor.Clean(cause, session.MaxText))
+	}
 	label := string(c.result.Outcome)
 	if c.faulted {
 		label = telemetry.ResultFault

@@ -20,15 +20,22 @@ type record struct {
 	next        int
 	controllers map[string]status.Controller
 	// sound holds the keys whose last reconcile succeeded, but for those whose object is gone.
-	sound     sample
+	sound sample
+	// ran says that the version has run a key in this term.
+	ran       bool
 	lastError string
 }
 
-func (r *record) newVersion(v *version) {
+// newVersion returns some keys that the old one handled well, or nil if it ran none here.
+func (r *record) newVersion(v *version) (sound []queue.ID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.sound = sample{}
+	if r.ran {
+		sound = r.sound.draw(maxWitnesses)
+	}
+	r.sound, r.ran = sample{}, false
 	maps.DeleteFunc(r.controllers, func(name string, _ status.Controller) bool { return v.controllers[name] == nil })
+	return sound
 }
 
 // add takes in a reconcile. sound says that it succeeded, on a key that still has its object.
@@ -51,14 +58,16 @@ func (r *record) add(entry status.Reconcile, sound bool) {
 		r.lastError = c.LastError
 	}
 	r.controllers[entry.Controller] = c
-	r.sound.set(hashOf(queue.ID{Controller: entry.Controller, Key: entry.Key}), sound)
+	id := queue.ID{Controller: entry.Controller, Key: entry.Key}
+	r.sound.set(hashOf(id), id, sound)
+	r.ran = true
 }
 
 // newTerm forgets the keys of earlier terms, whose objects may have gone since.
 func (r *record) newTerm() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.sound = sample{}
+	r.sound, r.ran = sample{}, false
 }
 
 // health returns the part that the queue does not know.

@@ -51,6 +51,7 @@ func startRun(p *plugin, t *term) *run {
 	r.guests, r.interrupt = context.WithCancelCause(r.requests)
 	p.record.newTerm()
 	r.adopt(p.current)
+	r.current.probation.Load().newTerm()
 	r.current.table.Start(r.queue)
 	r.askReview()
 
@@ -113,8 +114,16 @@ func (r *run) swap(v *version) {
 	v.table.TakeOver(old.table)
 	old.run.Store(nil)
 	r.queue.WakeAll()
-	v.table.Review()
+	r.reviewWatches()
 	r.askReview()
+}
+
+// reviewWatches is called with r.mu held, so no reconcile begins before a probation has its witnesses.
+func (r *run) reviewWatches() {
+	replayed := r.current.table.Review()
+	if replayed {
+		r.current.probation.Load().begin(r.queue, r.current.names)
+	}
 }
 
 func (r *run) askReview() {
@@ -137,7 +146,7 @@ func (r *run) follow() {
 		}
 		asked, start := r.reviews.Load(), time.Now()
 		r.mu.Lock()
-		r.current.table.Review()
+		r.reviewWatches()
 		resync = r.resync()
 		r.mu.Unlock()
 		r.reviews.Add(-asked)

@@ -31,6 +31,8 @@ type version struct {
 	// webhooks is nil if the version declares none.
 	webhooks *serve.Version
 
+	// probation is nil if the version is on none.
+	probation atomic.Pointer[probation]
 	// run is nil on a standby, and before and after the version is current.
 	run        atomic.Pointer[run]
 	changed    chan struct{}
@@ -62,12 +64,23 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 	if v.declaration, err = declare(ctx, in, p.log, v.calls.Redactor); err != nil {
 		return nil, err
 	}
+	if in.OnProbation {
+		v.probation.Store(&probation{witnesses: idsOf(in.Witnesses)})
+	}
 	v.table = watch.NewTable(watch.Options{
 		Hub: opts.Hub, Client: opts.Client, Plugin: p.name, Controllers: v.names, Policy: policy.New(in.Spec), MaxStores: opts.MaxStores,
 		Declared: v.specs, OnChange: v.watchChanged, OnEcho: func(name string) { v.controllers[name].metrics.Echoes.Inc() },
 	})
 	v.calls.Policy, v.calls.Index = v.table.Policy, v.table.Index
-	if err = v.offerWebhooks(ctx, opts); err == nil {
+	err = v.offerWebhooks(ctx, opts)
+	if newest, ok := p.runner.newestSpec(p.name); ok && in.Restored {
+		v.restrict(newest)
+	}
+	if err == nil && v.webhooks != nil {
+		// Before that, a watch would get objects that are stored in another version with their fields pruned.
+		err = opts.Registrar.AwaitConversions(ctx, v.webhooks)
+	}
+	if err == nil {
 		err = v.table.Open()
 	}
 	if err != nil {

@@ -11,18 +11,14 @@ func (d *declaration) readWebhooks() (err error) {
 	return err
 }
 
-// offerWebhooks lets the version answer what no running one does, and waits until the API server converts its
-// kinds. Before that, a watch would get objects that are stored in another version with their fields pruned.
+// offerWebhooks lets the version answer what no running one does.
 func (v *version) offerWebhooks(ctx context.Context, opts Options) (err error) {
 	if len(v.hooks) == 0 {
 		return nil
 	}
 	calls := v.calls // install changes the original
 	v.webhooks, err = opts.Webhooks.Offer(ctx, serve.Plugin{Hooks: v.hooks, Spec: v.spec, Guest: v.guest, Calls: &calls, Reader: v.table.Reader("", func() {})})
-	if err != nil {
-		return err
-	}
-	return opts.Registrar.AwaitConversions(ctx, v.webhooks)
+	return err
 }
 
 // installWebhooks makes the version answer in place of old, which may be nil.

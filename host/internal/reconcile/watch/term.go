@@ -66,8 +66,8 @@ func (t *Table) TakeOver(old *Table) {
 }
 
 // Review replays the watches that have synced, wakes the keys whose watches changed their state, and lets
-// each controller run whose required watches are current. The Table must be started.
-func (t *Table) Review() {
+// each controller run whose required watches are current. It reports whether all may. The Table must be started.
+func (t *Table) Review() (allOpen bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	q, blocked, recovered := t.queue.Load(), map[string]bool{}, false
@@ -94,6 +94,7 @@ func (t *Table) Review() {
 	for _, name := range t.opts.Controllers {
 		q.Open(name, !blocked[name])
 	}
+	return len(blocked) == 0
 }
 
 // Resync wakes every key that a controller's watches cover. The Table must be started.

@@ -39,6 +39,7 @@ type Hook struct {
 
 	fields                               object.Fields
 	requests, refusals, failures, faults atomic.Uint64
+	conduct                              conduct
 }
 
 // NewHooks checks what davit_init declared.

@@ -37,6 +37,8 @@ type request struct {
 	entry status.Admission
 	// waited is the time that it spent behind other requests.
 	waited time.Duration
+	// ran says that the guest was called, and that what came of it was its own doing.
+	ran bool
 }
 
 func (v *Version) begin(path string, header http.Header, key abi.Key) *request {
@@ -72,10 +74,14 @@ func (r *request) invoke(ctx context.Context, body []byte) (response abi.Webhook
 	defer turns.Release(1)
 	deadline, _ := ctx.Deadline()
 	input := fmt.Appendf(make([]byte, 0, len(body)+128), `{"webhook":%q,"timeoutMillis":%d,%q:`, r.hook.Name, min(time.Until(deadline), r.session.Timeout).Milliseconds(), member)
+	began := time.Now()
 	output, err := r.version.guest.Invoke(ctx, abi.ExportWebhook, append(append(input, body...), '}'), r.session.Call)
 	if err != nil && errors.Is(context.Cause(ctx), context.Canceled) {
 		return response, err // the sender has gone, which is not the guest's doing
 	}
+	took := time.Since(began)
+	late := ctx.Err() != nil || took >= r.session.Timeout
+	r.ran = err == nil || !late || !r.session.MostlyWaited(took) && r.waited < took
 	if err == nil {
 		err = message.Decode("the response", output, &response)
 	}
@@ -111,6 +117,9 @@ func (r *request) finish(failure error) error {
 		_ = r.session.Log.Write(context.Background(), r.session.Redactor, &line, r.session.LogAttrs()...) // the log counts what it drops
 		r.entry.Message = r.session.Redactor.Clean(text, session.MaxText)
 		failure = fmt.Errorf("webhook %s of the plugin %s: %s", r.hook.Name, r.version.Plugin, r.entry.Message)
+	}
+	if r.ran {
+		r.hook.conduct.add(r.entry.Result == resultFault, r.entry.Message)
 	}
 	r.endSpan(failure != nil)
 	r.version.server.record(r.hook, r.entry)
