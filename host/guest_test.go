@@ -1,6 +1,7 @@
 package host_test
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -13,9 +14,12 @@ import (
 type guest struct {
 	namespace, version string
 	watch              string // a further abi.Watch, as JSON
-	call               string // a further abi.Call, made first
+	call               string // further abi.Calls, one on each line, which are made first
+	quiet              bool   // it creates no Record
+	outcome            string // of every reconcile, if not done
 	abi                int    // 0 for the host's
 	traps              bool   // every reconcile fails
+	trapsLast          bool   // it fails after its calls
 	ballast            int    // bytes of data that only add to its size
 }
 
@@ -33,13 +37,16 @@ func (g guest) module() w.Module {
 		watches += "," + g.watch
 	}
 	declare := span(fmt.Sprintf(`{"abi":%d,"controllers":[{"name":"main"}],"watches":[%s]}`, max(g.abi, abi.Version), watches))
-	done := span(`{"outcome":"done"}`)
+	done := span(fmt.Sprintf(`{"outcome":%q,"message":"as told"}`, cmp.Or(g.outcome, "done")))
 	var first string
-	if g.call != "" {
-		first = span(g.call) + w.Call(call) + w.Drop
+	for line := range strings.Lines(g.call) {
+		first += span(line) + w.Call(call) + w.Drop
 	}
 	if g.traps {
 		first = w.Unreachable
+	}
+	if g.trapsLast {
+		first += w.Unreachable
 	}
 	// The inputs are read into windows of blanks inside the call.
 	start := place(fmt.Sprintf(`{"create":{"key":{"apiVersion":"test.example.com/v1","kind":"Record","namespace":%q},`+
@@ -47,6 +54,9 @@ func (g guest) module() w.Module {
 	initAt := place(strings.Repeat(" ", window) + `,"request":`)
 	requestAt := place(strings.Repeat(" ", window) + "}}}}")
 	record := w.Const64(start) + w.Const64(data.Len()-start) + w.Call(call) + w.Drop
+	if g.quiet {
+		record = ""
+	}
 	readTo := func(at int) string {
 		return w.Const32(int32(at)) + w.Const32(' ') + w.Const32(window) + w.MemoryFill + w.Const64(at) + w.Const64(window) + w.Call(read) + w.Drop
 	}

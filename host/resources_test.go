@@ -58,7 +58,7 @@ func (e env) awaitResource(ready, available string) (status gjson.Result) {
 		object := e.Get(e.resource())
 		status = object.Get("status")
 		current := status.Get("observedGeneration").Int() == object.Get("metadata.generation").Int()
-		return hosttest.Expect(current && status.Get("conditions.#.reason").Raw == fmt.Sprintf("[%q,%q]", ready, available), "want %s and %s, have %s", ready, available, status)
+		return hosttest.Expect(current && status.Get(`conditions.#(type!="Stalled")#.reason`).Raw == fmt.Sprintf("[%q,%q]", ready, available), "want %s and %s, have %s", ready, available, status)
 	})
 	if got := status.Get("conditions.0.status").Str; (got == "True") != (ready == "Running") {
 		e.T.Errorf("Ready is %s in state %s", got, ready)

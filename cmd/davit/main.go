@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -18,10 +19,23 @@ func main() {
 	host.OwnProcess()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", err)
-		os.Exit(1)
+	os.Exit(execute(ctx, rootCommand()))
+}
+
+// execute runs a command line, and returns the exit status.
+func execute(ctx context.Context, root *cobra.Command) int {
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errDiffers):
+		return 1
 	}
+	fmt.Fprintln(root.ErrOrStderr(), "error:", err)
+	if cmd.Name() == "diff" {
+		return 2 // as in kubectl diff, where 1 stands for changes
+	}
+	return 1
 }
 
 func rootCommand() *cobra.Command {
@@ -43,7 +57,7 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	group("Write a plugin", newCommand(), devCommand(), generateCommand(), buildCommand(), checkCommand(), pushCommand())
-	group("Operate a host", runCommand(), manifestsCommand(), statusCommand(), whyCommand(), releaseCommand())
+	group("Operate a host", runCommand(), manifestsCommand(), diffCommand(), statusCommand(), whyCommand(), releaseCommand())
 	root.AddCommand(versionCommand())
 	return root
 }

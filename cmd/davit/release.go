@@ -25,8 +25,7 @@ go at once. Try --dry-run first.`,
   davit release --finalizer example.com/cleanup`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	cmd.Flags().StringVar(&opts.Kubeconfig, "kubeconfig", "", "path of a kubeconfig (default: $KUBECONFIG, ~/.kube/config, then the Pod's account)")
-	cmd.Flags().StringVar(&opts.Context, "context", "", "context in the kubeconfig (default: its current one)")
+	addClusterFlags(cmd, &opts.Kubeconfig, &opts.Context)
 	cmd.Flags().StringSliceVar(&opts.Finalizers, "finalizer", nil, "a finalizer to remove; may be repeated")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "list the objects and change nothing")
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "go on even though an active Plugin resource lists one of the finalizers")

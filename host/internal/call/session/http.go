@@ -39,7 +39,7 @@ func (s *Session) http(ctx context.Context, request *abi.HTTP) ([]byte, error) {
 	s.passTrace(ctx, request)
 	go func() {
 		defer close(f.done)
-		f.response, f.err = s.HTTP.Do(ctx, request, s.mayCall)
+		f.response, f.err = s.HTTP.Do(ctx, request, func(target string) error { return s.mayCall(request, target) })
 		span.end(f.response, f.err)
 	}()
 	if len(s.pending) >= maxPending {
@@ -53,10 +53,12 @@ func (s *Session) within(millis int64) time.Duration {
 	return time.Duration(min(millis, s.Timeout.Milliseconds())) * time.Millisecond
 }
 
-func (s *Session) mayCall(target string) error {
+func (s *Session) mayCall(request *abi.HTTP, target string) error {
 	switch {
 	case !s.Policy().AllowsOrigin(target):
 		return kube.Errorf(abi.CodeDenied, "the origin %s was taken out of spec.http.allow", target)
+	case s.rehearsal() != nil:
+		return s.rehearsal().Call(s, request)
 	case s.Reconcile != nil:
 		return s.Reconcile.Fence()
 	}

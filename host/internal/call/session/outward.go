@@ -23,6 +23,9 @@ func (s *Session) event(ctx context.Context, e *abi.Event) error {
 	if len(e.UID) > 128 {
 		return kube.Errorf(abi.CodeInvalid, "the uid of an Event's object is longer than 128 bytes")
 	}
+	if s.rehearsal() != nil {
+		return nil
+	}
 	if e.UID == "" {
 		o, _ := s.Reader.Cached(res, name, false)
 		if e.Key == r.Author.Key {

@@ -74,6 +74,8 @@ type Reconcile struct {
 	Object, Last *object.Object
 	Fields       object.Fields
 	OnSavedApply func()
+	// Rehearsal is nil unless the reconcile is only tried.
+	Rehearsal Rehearsal
 }
 
 // Session serves the calls of one invocation. Without a Reconcile it reads, logs and calls http, and writes nothing.

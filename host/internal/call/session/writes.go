@@ -115,6 +115,9 @@ func (s *Session) send(ctx context.Context, verb string, w *abi.Write, fields ob
 	}
 	ctx, cancel := s.writeContext(ctx)
 	defer cancel()
+	if r := s.rehearsal(); r != nil {
+		return r.Write(ctx, s, job)
+	}
 	result, err := s.Writer.Do(ctx, job)
 	s.noteOutcome(err)
 	s.replaced = s.replaced || own && err == nil && verb == "delete" && !w.DryRun

@@ -45,12 +45,12 @@ func Handler[S any](opts Options[S]) http.Handler {
 	mux.HandleFunc("GET /status/reconciles", func(w http.ResponseWriter, req *http.Request) {
 		query := req.URL.Query()
 		list := append([]status.Reconcile{}, opts.History("", query.Get("namespace"), query.Get("name"))...)
-		writeJSON(w, slices.DeleteFunc(list, func(r status.Reconcile) bool { return !namesKind(query.Get("kind"), r.Key) }))
+		writeJSON(w, slices.DeleteFunc(list, func(r status.Reconcile) bool { return !NamesKind(query.Get("kind"), r.Key) }))
 	})
 	mux.HandleFunc("GET /status/admissions", func(w http.ResponseWriter, req *http.Request) {
 		query := req.URL.Query()
 		list := append([]status.Admission{}, opts.Admissions("", query.Get("namespace"), query.Get("name"))...)
-		writeJSON(w, slices.DeleteFunc(list, func(a status.Admission) bool { return !namesKind(query.Get("kind"), a.Key) }))
+		writeJSON(w, slices.DeleteFunc(list, func(a status.Admission) bool { return !NamesKind(query.Get("kind"), a.Key) }))
 	})
 	if opts.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
@@ -77,8 +77,8 @@ func writeJSON[T any](w http.ResponseWriter, document T) {
 	_ = encoder.Encode(document) // the client has gone
 }
 
-// namesKind accepts a kind as kubectl does: in any case, singular or plural, with or without its group.
-func namesKind(word string, key abi.Key) bool {
+// NamesKind accepts a kind as kubectl does: in any case, singular or plural, with or without its group.
+func NamesKind(word string, key abi.Key) bool {
 	word, group, _ := strings.Cut(strings.ToLower(word), ".")
 	kind := strings.ToLower(key.Kind)
 	forms := []string{"", kind, kind + "s", kind + "es", strings.TrimSuffix(kind, "y") + "ies"}

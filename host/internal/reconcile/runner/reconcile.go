@@ -24,6 +24,7 @@ type reconcile struct {
 	version    *version
 	controller *controller
 	session    *session.Session
+	rehearsal  Rehearsal
 	// unrecorded holds the kinds that were read while no readers watch could take note.
 	unrecorded map[string]bool
 
@@ -45,7 +46,12 @@ func (r *run) reconcile(w *queue.Work) {
 	defer v.reconciles.Done()
 
 	c := &reconcile{run: r, work: w, version: v, controller: v.controllers[w.Controller]}
-	if c.controller == nil || r.queue.Dropped(w) {
+	skip := c.controller == nil || r.queue.Dropped(w)
+	if rehearse := r.plugin.runner.opts.Rehearse; rehearse != nil && !skip {
+		c.rehearsal = rehearse(w)
+		skip = c.rehearsal == nil
+	}
+	if skip {
 		r.queue.Done(w, queue.Result{Outcome: abi.OutcomeDone})
 		return
 	}
@@ -59,6 +65,10 @@ func (r *run) reconcile(w *queue.Work) {
 	// Before it is cut into lines, since a Secret can have several.
 	c.result.Message = c.session.Redactor.Clean(c.result.Message, 2*maxFaultText)
 	c.endSpan()
+	if c.rehearsal != nil {
+		c.endRehearsal()
+		return
+	}
 	r.term.noteUnknown(c.session.Unknown)
 
 	r.mu.Lock()
@@ -99,7 +109,7 @@ func (c *reconcile) invoke() {
 	c.session.Redactor.Saw(s.Last)
 	c.session.Reconcile = &session.Reconcile{
 		Key: c, Author: store.Author{Plugin: c.plugin.name, Controller: w.Controller, Key: w.Key}, Causes: w.Causes,
-		Object: s.Object, Last: s.Last, Fields: fields, OnSavedApply: c.controller.metrics.Applies.Inc,
+		Object: s.Object, Last: s.Last, Fields: fields, OnSavedApply: c.controller.metrics.Applies.Inc, Rehearsal: c.rehearsal,
 	}
 	buffer := requestBuffers.Get().(*[]byte)
 	defer requestBuffers.Put(buffer)

@@ -17,6 +17,7 @@ import (
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
 	"github.com/davit-run/davit/host/internal/observe/tracing"
+	"github.com/davit-run/davit/host/internal/reconcile/queue"
 	"github.com/davit-run/davit/host/internal/webhook/register"
 	"github.com/davit-run/davit/host/internal/webhook/serve"
 )
@@ -38,6 +39,9 @@ type Options struct {
 	MaxStores int
 	// ShutdownGrace is how long running reconciles may go on after a shutdown begins.
 	ShutdownGrace time.Duration
+	// Rehearse, if set, makes every run of a key a Rehearsal, or skips it by returning nil. Config is then not
+	// redacted, since it is the caller's own.
+	Rehearse func(*queue.Work) Rehearsal
 }
 
 // Runner is safe for concurrent use.

@@ -47,6 +47,9 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 		Log: p.log, Events: p.events, Redactor: telemetry.NewRedactor(in.Config, in.Secrets), Fields: lru.New(256),
 		Tracer: opts.Tracer,
 	}}
+	if opts.Rehearse != nil {
+		v.calls.Redactor = telemetry.NewRedactor(nil, in.Secrets)
+	}
 	if n := in.Spec.Limits.RequestsPerSecond; n > 0 {
 		v.rate = rate.NewLimiter(rate.Limit(n), n)
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/davit-run/davit/host/internal/load/manifest"
 )
 
-// override applies the files in order. The last that names namespaces confines the permissions and webhooks that result.
-func override(b *bundle.Bundle, files []string) error {
+// Override applies the files in order. The last that names namespaces confines the permissions and webhooks that result.
+func Override(b *bundle.Bundle, files []string) error {
 	var namespaces []string
 	for _, file := range files {
 		text, err := document.ReadFile(file)

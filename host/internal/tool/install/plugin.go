@@ -90,7 +90,7 @@ func adapt(b *bundle.Bundle, o Options) (err error) {
 		}
 		b.Spec.Module.Path, b.Spec.Module.Image = "", o.Image
 	}
-	if err := override(b, o.Overrides); err != nil {
+	if err := Override(b, o.Overrides); err != nil {
 		return err
 	}
 	b.Spec.Module, err = withPullSecrets(b.Spec.Module, o)

@@ -1,0 +1,182 @@
+// Package diff tells what a version of a plugin would do to a cluster, and changes nothing.
+package diff
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/backoff"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/call/writer"
+	"github.com/davit-run/davit/host/internal/leader"
+	"github.com/davit-run/davit/host/internal/load/bundle"
+	"github.com/davit-run/davit/host/internal/load/module"
+	"github.com/davit-run/davit/host/internal/load/oci"
+	"github.com/davit-run/davit/host/internal/load/source"
+	"github.com/davit-run/davit/host/internal/observe/status"
+	"github.com/davit-run/davit/host/internal/observe/telemetry"
+	"github.com/davit-run/davit/host/internal/reconcile/runner"
+	"github.com/davit-run/davit/host/internal/tool/install"
+	"github.com/davit-run/davit/host/internal/wasm/compiler"
+	"github.com/davit-run/davit/host/internal/wasm/engine"
+)
+
+const progressInterval = 3 * time.Second
+
+// Options says what to try, and where.
+type Options struct {
+	// Plugin is a folder, a manifest file or an image, and Overrides are files to merge into its manifest.
+	Plugin    string
+	Overrides []string
+	Filter    Filter
+	// Progress gets a line every few seconds.
+	Progress io.Writer
+
+	Cluster      *rest.Config
+	CacheDir     string
+	MaxStores    int
+	WatchTimeout time.Duration
+}
+
+// Run reconciles each of the plugin's keys once.
+func Run(ctx context.Context, o Options) (Report, error) {
+	b, err := open(ctx, o)
+	if err != nil {
+		return Report{}, err
+	}
+	o.Cluster = rest.CopyConfig(o.Cluster)
+	o.Cluster.Wrap(onlyDryRuns)
+	client, err := kube.New(o.Cluster, func(string, int, time.Duration) {})
+	if err != nil {
+		return Report{}, err
+	}
+	defer client.Close()
+
+	report := Report{Plugin: b.Name}
+	if err := errors.Join(report.compareManifests(ctx, client, b), report.compareCRDs(ctx, client, b)); err != nil {
+		return Report{}, err
+	}
+	b.Spec.ServiceAccount = nil // the caller's credentials take its place
+	config, err := source.ReadConfig(ctx, client, b.Plugin)
+	if err != nil {
+		return Report{}, err
+	}
+
+	log := slog.New(slog.DiscardHandler)
+	eng, err := engine.New(engine.Options{CacheDir: o.CacheDir, ChildCompiler: compiler.Available(), Log: log})
+	if err != nil {
+		return Report{}, err
+	}
+	defer eng.Close()
+	compiling := time.AfterFunc(progressInterval, func() { fmt.Fprintln(o.Progress, "Fetching and compiling", b.Name) })
+	m, err := module.Resolve(ctx, b.Plugin, oci.UserCredentials, nil)
+	var guest *engine.Module
+	if err == nil {
+		guest, err = m.Load(ctx, eng, b.Plugin)
+	}
+	compiling.Stop()
+	if err != nil {
+		return Report{}, b.ModuleError(err)
+	}
+	report.Digest = m.Digest
+
+	keys := newKeys(client, o.Filter)
+	running, err := rehearse(ctx, o, client, keys, runner.Version{
+		Name: b.Name, Digest: m.Digest, Spec: b.Spec, Config: config.JSON, Secrets: config.Secrets, Certificates: config.Certificates, Guest: guest,
+	})
+	if err == nil {
+		err = report.addWatches(running.Watches)
+	}
+	if err != nil {
+		return Report{}, fmt.Errorf("%s: %w", b.File, err)
+	}
+	return report, keys.fill(&report)
+}
+
+func open(ctx context.Context, o Options) (bundle.Bundle, error) {
+	bundles, err := bundle.Open(ctx, o.Plugin)
+	if err != nil {
+		return bundle.Bundle{}, err
+	}
+	if len(bundles) != 1 {
+		return bundle.Bundle{}, fmt.Errorf("%s holds %d plugins; name the folder of one", o.Plugin, len(bundles))
+	}
+	err = install.Override(&bundles[0], o.Overrides)
+	return bundles[0], err
+}
+
+// rehearse runs a version in a term that no Lease backs, until its keys are done, and returns its last status.
+func rehearse(ctx context.Context, o Options, client *kube.Client, keys *keys, v runner.Version) (status.Running, error) {
+	log, registry := slog.New(slog.DiscardHandler), prometheus.NewRegistry()
+	metrics, err := telemetry.NewMetrics(registry, func() telemetry.Gauges { return telemetry.Gauges{} })
+	if err != nil {
+		return status.Running{}, err
+	}
+	elector, err := leader.New(leader.Options{REST: o.Cluster, Log: log, Metrics: registry})
+	if err != nil {
+		return status.Running{}, err
+	}
+	hub := feed.NewHub(feed.Options{Client: client, Log: log, Timeout: o.WatchTimeout, Listed: metrics.Listed})
+	defer hub.Close()
+	r := runner.New(runner.Options{
+		Client: client, Hub: hub, Writer: writer.New(client, hub), Log: log, Metrics: metrics, MaxStores: o.MaxStores,
+		Rehearse: keys.begin,
+	})
+	defer r.Close()
+	if err := r.Load(ctx, v); err != nil {
+		return status.Running{}, err
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	var term sync.WaitGroup
+	defer term.Wait()
+	defer stop()
+	term.Go(func() { elector.Run(ctx, r.Lead) })
+	for shown := time.Now(); backoff.Sleep(ctx, 20*time.Millisecond); {
+		left, done := r.Backlog(v.Name)
+		running, _ := r.Plugin(v.Name)
+		if done {
+			return running, nil
+		}
+		if time.Since(shown) >= progressInterval {
+			fmt.Fprintf(o.Progress, "%d keys reconciled, %d to go%s\n", keys.count(), left, listing(running.Watches))
+			shown = time.Now()
+		}
+	}
+	return status.Running{}, context.Cause(ctx)
+}
+
+func listing(watches []status.Watch) string {
+	for _, w := range watches {
+		if w.State == abi.StateSyncing {
+			return "; still listing " + w.Kind
+		}
+	}
+	return ""
+}
+
+// addWatches notes the watches that cannot start. A required one is an error, unless its kind is yet to be installed.
+func (r *Report) addWatches(watches []status.Watch) error {
+	for _, w := range watches {
+		switch {
+		case w.State == abi.StateSynced:
+		case w.Optional || w.Runtime:
+			r.notFollowed(fmt.Sprintf("The watch %s did not start: %s", w.Name, w.Message))
+		case w.Reason == abi.CodeKindNotServed:
+			r.notFollowed(fmt.Sprintf("The controller %s did not run, since the cluster has no %s in %s yet.", w.Controller, w.Kind, w.APIVersion))
+		default:
+			return fmt.Errorf("the watch %s cannot start: %s", w.Name, w.Message)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package diff
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/reconcile/queue"
+	"github.com/davit-run/davit/host/internal/reconcile/runner"
+)
+
+// maxRuns bounds the runs of a key that keeps registering watches.
+const maxRuns = 5
+
+// Filter narrows the keys that are reported. An empty field matches all.
+type Filter struct {
+	Namespace, Name string
+	// Kind reports whether a key's kind is wanted. It may be nil.
+	Kind func(abi.Key) bool
+}
+
+func (f Filter) matches(k abi.Key) bool {
+	namespace := k.Namespace
+	if k.APIVersion == "v1" && k.Kind == "Namespace" {
+		namespace = k.Name
+	}
+	return (f.Namespace == "" || f.Namespace == namespace) && (f.Name == "" || f.Name == k.Name) && (f.Kind == nil || f.Kind(k))
+}
+
+// keys decides which keys run, and keeps the latest run of each.
+type keys struct {
+	client *kube.Client
+	filter Filter
+
+	mu      sync.Mutex
+	runs    map[queue.ID]*run
+	skipped map[queue.ID]bool
+}
+
+func newKeys(client *kube.Client, filter Filter) *keys {
+	return &keys{client: client, filter: filter, runs: map[queue.ID]*run{}, skipped: map[queue.ID]bool{}}
+}
+
+// begin runs a key once, and again only when a watch that it asked for is ready, since it may have waited for that.
+func (k *keys) begin(w *queue.Work) runner.Rehearsal {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !k.filter.matches(w.Key) {
+		k.skipped[w.ID] = true
+		// One without a namespace still runs, since it may register the watch that brings the wanted keys.
+		if w.Key.Namespace != "" {
+			return nil
+		}
+	}
+	next := &run{client: k.client, key: w.Key, number: 1}
+	if last := k.runs[w.ID]; last != nil {
+		if last.number == maxRuns || !slices.ContainsFunc(w.Causes, func(c abi.Cause) bool { return c.Type == abi.CauseWatch }) {
+			return nil
+		}
+		next.number = last.number + 1
+	}
+	k.runs[w.ID] = next
+	return next
+}
+
+func (k *keys) count() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.runs)
+}
+
+// fill adds the runs to a report. They must all have ended.
+func (k *keys) fill(r *Report) (err error) {
+	var writes []write
+	for _, id := range slices.SortedFunc(maps.Keys(k.runs), func(a, b queue.ID) int {
+		return cmp.Or(strings.Compare(a.Key.String(), b.Key.String()), strings.Compare(a.Controller, b.Controller))
+	}) {
+		run := k.runs[id]
+		if k.skipped[id] {
+			inNamespace := func(w write) bool { return k.filter.Name == "" && k.filter.matches(w.object) }
+			writes = append(writes, slices.DeleteFunc(run.writes, func(w write) bool { return !inNamespace(w) })...)
+			continue
+		}
+		r.Keys++
+		writes = append(writes, run.writes...)
+		run.fill(r, id.Controller)
+	}
+	r.Skipped = len(k.skipped)
+	r.Changes, err = changesOf(writes)
+	return err
+}

@@ -1,0 +1,184 @@
+package diff
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/davit-run/davit/abi"
+	"github.com/davit-run/davit/host/internal/api/kube"
+	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/call/session"
+	"github.com/davit-run/davit/host/internal/call/writer"
+	"github.com/davit-run/davit/host/internal/reconcile/runner"
+)
+
+// Where a dry run cannot follow a reconcile.
+const (
+	gapCreated  = "They create objects, which then wake them again with a status or children of their own."
+	gapOwn      = "They change their own object's spec or metadata, and may do more on the next reconcile."
+	gapRequeue  = "They ask to run again later."
+	gapUnstored = "They go on with an object or namespace that their dry run did not really create, so what follows is missing."
+	gapHeldBack = "They did not get the answer to an http call that was held back, so what follows is missing."
+	gapWaiting  = "They did not run, since their object could not be read."
+	gapTakeOver = "They take over another manager's fields, which a dry run does not do, so fields that would go are not shown."
+	gapUnread   = "They write to an object that could not be read for comparison, or that kept changing."
+	gapEffect   = "They create a subresource, such as a token, which a dry run does not really make."
+)
+
+// readAttempts is how often a write is tried for an object that changes between the dry run and the read.
+const readAttempts = 3
+
+// run is the rehearsal of one reconcile.
+type run struct {
+	client *kube.Client
+	key    abi.Key
+	number int
+
+	mu       sync.Mutex // http calls run beside the guest
+	writes   []write
+	heldBack []Call
+	gaps     []string
+	ending   runner.Ending
+}
+
+func (r *run) note(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+func (r *run) gap(reason string) {
+	r.note(func() {
+		if !slices.Contains(r.gaps, reason) {
+			r.gaps = append(r.gaps, reason)
+		}
+	})
+}
+
+// Write sends a write as a dry run, and keeps the object as it is and as it would be.
+func (r *run) Write(ctx context.Context, s *session.Session, w *writer.Write) (result writer.Result, err error) {
+	if w.DryRun {
+		return s.Writer.Do(ctx, w)
+	}
+	dry := *w.Write
+	dry.DryRun, w.Write = true, &dry
+	if len(w.TakeOver) > 0 {
+		r.gap(gapTakeOver)
+	}
+	for range readAttempts {
+		result, err = s.Writer.Do(ctx, w)
+		if err != nil {
+			if kube.Is(err, abi.CodeNotFound) && r.created(w.Key) {
+				r.gap(gapUnstored)
+			}
+			return result, err
+		}
+		if r.keep(ctx, s, w, result.Object) {
+			return result, nil
+		}
+	}
+	r.gap(gapUnread)
+	return result, nil
+}
+
+// created reports whether the run has created the object, or its namespace.
+func (r *run) created(key abi.Key) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.ContainsFunc(r.writes, func(w write) bool {
+		return w.before == nil && (w.object == key || w.object.Kind == "Namespace" && w.object.Name == key.Namespace)
+	})
+}
+
+// keep compares the result of a dry run with the stored object. It reports false if that cannot be had at the same version.
+func (r *run) keep(ctx context.Context, s *session.Session, job *writer.Write, after *object.Object) bool {
+	w := write{object: job.Key, by: r.key, after: after, redactor: s.Redactor}
+	s.Redactor.Saw(after) // a value that it puts in a Secret may also go elsewhere
+	subresource := ""
+	switch {
+	case job.Verb == "delete" || job.Subresource == "eviction":
+		w.after = nil
+	case job.Verb == "create" && job.Subresource != "":
+		r.gap(gapEffect)
+		return true
+	case after.Name.Name == "":
+		return true // a review, which is not stored
+	case after.Version == "":
+		w.object.Name = cmp.Or(job.Key.Name, after.Meta("generateName").Str+"*")
+		w.generated = job.Key.Name == ""
+		r.gap(gapCreated)
+		r.note(func() { r.writes = append(r.writes, w) })
+		return true
+	case *after.Type != *job.Resource.Type:
+		subresource, w.subresource = job.Subresource, job.Subresource
+	}
+	name := object.NameOf(job.Key)
+	stale := func() bool { return w.before == nil || w.after != nil && w.before.Version != w.after.Version }
+	if subresource == "" {
+		w.before, _ = job.Reader.Cached(job.Resource, name, true)
+	}
+	if stale() {
+		w.before, _ = r.client.Get(ctx, "", job.Resource, name, subresource) // the caller notes a failure
+	}
+	switch {
+	case stale() && w.after != nil:
+		return false
+	case w.before == nil:
+		w.before, _ = object.Parse(`{"metadata":{}}`, job.Resource.Type, true) // it may be deleted, but not read
+	case w.after != nil && w.before.SameText(w.after):
+		return true
+	case w.after != nil && job.Subresource == "" && job.Key == r.key:
+		r.gap(gapOwn)
+	}
+	r.note(func() { r.writes = append(r.writes, w) })
+	return true
+}
+
+// Call holds back every http call that could change something.
+func (r *run) Call(s *session.Session, request *abi.HTTP) error {
+	if slices.Contains([]string{"", http.MethodGet, http.MethodHead}, request.Method) {
+		return nil
+	}
+	target, err := url.Parse(request.URL)
+	if err != nil {
+		return err
+	}
+	target.User, target.RawQuery, target.Fragment = nil, "", "" // any of them may hold a credential
+	call := Call{Key: r.key, Method: s.Redactor.Clean(request.Method, 16), URL: s.Redactor.Clean(target.Scheme+"://"+target.Host+target.Path, session.MaxText)}
+	r.note(func() { r.heldBack = append(r.heldBack, call) })
+	r.gap(gapHeldBack)
+	return kube.Errorf(abi.CodeDenied, "davit diff sends only GET and HEAD, and held back this %s", call.Method)
+}
+
+// End takes the result.
+func (r *run) End(e runner.Ending) {
+	switch {
+	case e.Waiting:
+		r.gap(gapWaiting)
+	case e.Outcome == abi.OutcomeRequeue:
+		r.gap(gapRequeue)
+	}
+	r.note(func() { r.ending = e })
+}
+
+// fill adds all but the writes to a report. An error that may be the dry run's own doing is not a failure.
+func (r *run) fill(report *Report, controller string) {
+	report.HeldBack = append(report.HeldBack, r.heldBack...)
+	for _, text := range r.ending.Warnings {
+		report.warn("The API server warns: " + text)
+	}
+	for _, reason := range r.gaps {
+		report.notFollowed(reason, r.key)
+	}
+	e := r.ending
+	excused := e.Waiting || !e.Faulted && (slices.Contains(r.gaps, gapUnstored) || slices.Contains(r.gaps, gapHeldBack))
+	if (e.Outcome == abi.OutcomeRetry || e.Outcome == abi.OutcomeTerminal) && !excused {
+		cause, _, _ := strings.Cut(e.Message, "\n")
+		report.Failures = append(report.Failures, Failure{Controller: controller, Key: r.key, Fault: e.Faulted, Message: cause})
+	}
+}

@@ -1,0 +1,232 @@
+package host_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/davit-run/davit/host"
+	"github.com/davit-run/davit/host/internal/testing/hosttest"
+)
+
+func (e env) trapping(version string) guest {
+	g := e.guest(version)
+	g.traps = true
+	return g
+}
+
+// upgrading prepares a Plugin resource with three keys, and returns a function that declares a version of it.
+func upgrading(t *testing.T) (env, func(g guest, more ...string)) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	for i := range 3 {
+		e.Apply(e.ConfigMap(fmt.Sprint("key-", i)), "")
+	}
+	server := e.serve(newRegistry())
+	return e, func(g guest, more ...string) { e.declare(server, g, more...) }
+}
+
+func (e env) declare(server *httptest.Server, g guest, more ...string) {
+	e.T.Helper()
+	e.ApplyAll(e.manifest(e.NS, "image: "+e.push(server, g), more...))
+}
+
+// awaitGood waits until the declared version is on record as the last good one.
+func (e env) awaitGood() {
+	e.T.Helper()
+	hosttest.Await(e.T, func() error {
+		status := e.awaitResource("Running", "CurrentVersion")
+		return hosttest.Expect(status.Get("lastGood.digest").Str == status.Get("digest").Str, "the status is %s", status)
+	})
+}
+
+func TestAVersionThatFaultsIsTakenBackOnEveryReplicaAndNotTriedAgain(t *testing.T) {
+	e, declare := upgrading(t)
+	declare(e.guest("v1"))
+	first := e.startReplica(withResources)
+	awaitLeading(first)
+	second := e.startReplica(withResources)
+	awaitReadiness(second, "ok")
+	e.awaitGood()
+	first.Idle()
+
+	// Objects come while both swaps happen, and none may be missed.
+	declare(e.trapping("v2"))
+	during := 0
+	for ; first.Plugin(e.NS).State != host.PluginRolledBack; during++ {
+		e.Apply(e.ConfigMap(fmt.Sprint("during-", during)), "")
+		if ready := e.Get(e.resource()).Get(`status.conditions.#(type=="Ready")`); ready.Get("observedGeneration").Int() == 2 && ready.Get("status").Str == "True" {
+			t.Fatalf("the version that faults was Ready: %s", ready)
+		}
+	}
+	status := e.awaitResource("RolledBack", "PreviousVersion")
+	e.contains(status.Get(`conditions.#(type=="Stalled")`).Raw, `"status":"True"`, "keys that its predecessor handled well", "unreachable")
+	e.contains(e.awaitEvents("Warning RolledBack"), "faulted on")
+	await(second, e.NS, host.PluginRolledBack, "faulted on")
+	e.wantServedBy("v1")
+	first.Idle()
+	records := e.records()
+	for i := range during {
+		if !records.Get(fmt.Sprintf(`#(request.key.name=="during-%d")`, i)).Exists() {
+			t.Errorf("during-%d was never reconciled", i)
+		}
+	}
+
+	first.Stop()
+	awaitLeading(second)
+	e.wantServedBy("v1")
+	second.Stop()
+	third := e.startReplica(withResources)
+	awaitLeading(third)
+	e.wantServedBy("v1")
+	if p := await(third, e.NS, host.PluginRolledBack, "faulted on"); p.Loads != 1 || third.Metric("davit_reconciles_total", `result="fault"`) > 0 {
+		t.Errorf("the rejected version was tried again: %+v", p)
+	}
+
+	declare(e.guest("v3"))
+	e.awaitGood()
+	e.wantServedBy("v3")
+	if stalled := e.Get(e.resource()).Get(`status.conditions.#(type=="Stalled")`); stalled.Exists() {
+		t.Errorf("a good version is %s", stalled)
+	}
+}
+
+func TestOnlyFaultsOnKeysThatWereSoundReject(t *testing.T) {
+	failing := func(g guest) guest { g.outcome = "terminal"; return g }
+	for name, versions := range map[string]func(env) (old, next guest, more string){
+		"errors that are returned": func(e env) (guest, guest, string) { return e.guest("v1"), failing(e.guest("v2")), "" },
+		"keys that failed before":  func(e env) (guest, guest, string) { return failing(e.guest("v1")), e.trapping("v2"), "" },
+		"rollback Never": func(e env) (guest, guest, string) {
+			return e.guest("v1"), e.trapping("v2"), "upgrade: {rollback: Never}"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e, declare := upgrading(t)
+			old, next, more := versions(e)
+			declare(old)
+			h := e.start(e.Cluster.RESTConfig(), withResources)
+			e.awaitGood()
+			h.Idle()
+			first := h.Plugin(e.NS).Digest
+			declare(next, more)
+			hosttest.Await(t, func() error {
+				status := e.Get(e.resource()).Get("status")
+				return hosttest.Expect(status.Get("upgrade.outcome").Str == "Passed" && status.Get("upgrade.digest").Str != first, "the status is %s", status)
+			})
+			if p := h.Plugin(e.NS); p.Digest == first {
+				t.Errorf("the old version runs: %+v", p)
+			}
+		})
+	}
+}
+
+func TestAPermissionThatARejectedVersionWithdrewStaysWithdrawn(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.Apply(e.ConfigMap("key"), "")
+	e.install("app", e.guest("v1"))
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
+	e.write("app/next.wasm", e.trapping("v2").wasm())
+	e.write("app/plugin.yaml", strings.Replace(e.manifest("app", "path: next.wasm"), "verbs: [create]", "verbs: [get]", 1))
+	await(h, "app", host.PluginRolledBack, "faulted on 1 of 1 keys")
+	e.Apply(e.ConfigMap("later"), "")
+	hosttest.Await(t, func() error {
+		history := h.History("", e.NS, "later")
+		return hosttest.Expect(len(history) > 0 && len(history[len(history)-1].Writes) == 1 && history[len(history)-1].Writes[0].Result == "Denied", "the history is %+v", history)
+	})
+}
+
+func TestAFailoverDuringAProbationKeepsItsWitnesses(t *testing.T) {
+	e, declare := upgrading(t)
+	declare(e.guest("v1"))
+	first := e.startReplica(withResources)
+	awaitLeading(first)
+	second := e.startReplica(withResources)
+	awaitReadiness(second, "ok")
+	e.awaitGood()
+	first.Idle()
+
+	// The new version waits in a call, and traps once that returns.
+	gate := newGate(e)
+	slow := e.guest("v2")
+	slow.call, slow.trapsLast = fmt.Sprintf(`{"http":{"url":%q}}`, gate.URL), true
+	declare(slow, fmt.Sprintf("http: {allow: [%q]}", gate.URL))
+	hosttest.Await(t, func() error {
+		upgrade := e.awaitResource("Probation", "CurrentVersion").Get("upgrade")
+		return hosttest.Expect(upgrade.Get("keys.#").Int() == 3, "the record is %s", upgrade)
+	})
+	await(second, e.NS, host.PluginProbation, "")
+	first.Stop()
+	awaitLeading(second)
+	gate.open()
+	await(second, e.NS, host.PluginRolledBack, "of 3 keys")
+	e.awaitResource("RolledBack", "PreviousVersion")
+	e.wantServedBy("v1")
+}
+
+func TestAHostThatStartsWithABrokenVersionRunsTheLastGoodOne(t *testing.T) {
+	for name, breakIt := range map[string]func(env, func(guest, ...string)) string{
+		"it does not load": func(e env, _ func(guest, ...string)) string {
+			e.Patch(e.resource(), "{spec: {module: {image: '127.0.0.1:1/plugins/app:v2'}, config: {token: a-new-value}}}")
+			return "Failed"
+		},
+		"it faults": func(e env, declare func(guest, ...string)) string {
+			declare(e.trapping("v2"), "config: {token: a-new-value}")
+			return "RolledBack"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e, declare := upgrading(t)
+			declare(e.guest("v1"), "config: {token: the-old-value}")
+			h := e.start(e.Cluster.RESTConfig(), withResources)
+			e.awaitGood()
+			h.Stop()
+			state := breakIt(e, declare)
+			e.start(e.Cluster.RESTConfig(), withResources)
+			status := e.awaitResource(state, "PreviousVersion")
+			e.contains(e.wantServedBy("v1").Get("init.config").Raw, "the-old-value")
+			if strings.Contains(status.Raw, "-value") {
+				t.Errorf("the status holds config: %s", status)
+			}
+		})
+	}
+}
+
+func TestReplicasAgreeOnAVersionFromAFolder(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.Apply(e.ConfigMap("key"), "")
+	e.install("app", e.guest("v1"))
+	first := e.startReplica()
+	awaitLeading(first)
+	second := e.startReplica()
+	awaitReadiness(second, "ok")
+	first.Idle()
+	e.write("app/next.wasm", e.trapping("v2").wasm())
+	e.write("app/plugin.yaml", e.manifest("app", "path: next.wasm"))
+	await(second, "app", host.PluginRolledBack, "faulted on 1 of 1 keys")
+	first.Stop()
+	awaitLeading(second)
+	e.wantServedBy("v1")
+}
+
+// gate is a server that answers no request before open is called.
+type gate struct {
+	*httptest.Server
+	open func()
+}
+
+func newGate(e env) gate {
+	ctx, open := context.WithCancel(e.T.Context())
+	return gate{e.serve(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		select {
+		case <-ctx.Done():
+		case <-r.Context().Done():
+		}
+	})), open}
+}
