@@ -52,11 +52,11 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, h.stop()) }()
-	s, err := newStory(plane.RESTConfig(), h, dir, filepath.Join(plugins, "website.wasm"))
+	s, err := newStory(plane, h, dir, filepath.Join(plugins, "website.wasm"))
 	if err != nil {
 		return err
 	}
-	for _, step := range []func(context.Context) error{s.load, s.create, s.drift, s.breakModule, s.swap, s.inspect} {
+	for _, step := range []func(context.Context) error{s.load, s.create, s.drift, s.breakModule, s.swap, s.takeBack, s.inspect} {
 		if err := step(ctx); err != nil {
 			return err
 		}

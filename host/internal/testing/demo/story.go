@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+
+	"github.com/davit-run/davit/host/controlplane"
 )
 
 const (
@@ -28,17 +30,17 @@ const (
 
 // story holds the steps of the demo. Each prints only what it has read back from the API server or the host.
 type story struct {
-	api         rest.Interface
-	host        *hostProcess
-	dir, module string
+	api                     rest.Interface
+	host                    *hostProcess
+	kubeconfig, dir, module string
 }
 
-func newStory(config *rest.Config, host *hostProcess, dir, module string) (*story, error) {
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+func newStory(plane *controlplane.ControlPlane, host *hostProcess, dir, module string) (*story, error) {
+	client, err := discovery.NewDiscoveryClientForConfig(plane.RESTConfig())
 	if err != nil {
 		return nil, err
 	}
-	return &story{client.RESTClient(), host, dir, module}, nil
+	return &story{client.RESTClient(), host, plane.Kubeconfig(), dir, module}, nil
 }
 
 func (s *story) load(ctx context.Context) error {
@@ -74,7 +76,7 @@ func (s *story) drift(ctx context.Context) error {
 }
 
 func (s *story) breakModule(ctx context.Context) error {
-	heading("A bad upgrade: cut website.wasm short, delete the Service, and the old version repairs it")
+	heading("A module that cannot load: cut website.wasm short, delete the Service, and the old version repairs it")
 	if err := os.Truncate(s.module, 100_000); err != nil {
 		return err
 	}
@@ -91,29 +93,72 @@ func (s *story) breakModule(ctx context.Context) error {
 }
 
 func (s *story) swap(ctx context.Context) error {
-	heading("A live swap: build the plugin again with port 8080 in place of 80, while the host runs")
-	const file = "examples/website/main.go"
-	before, after := []byte(`"port": 80}`), []byte(`"port": 8080}`)
-	code, err := os.ReadFile(file)
+	heading("Build the plugin again with port 8080 in place of 80, and ask davit diff what that would do")
+	next, err := s.build(ctx, `"port": 80}`, `"port": 8080}`)
 	if err != nil {
 		return err
-	} else if !bytes.Contains(code, before) {
-		return fmt.Errorf("%s no longer holds %s, which the demo edits in a copy", file, before)
 	}
-	edited, overlay, built := filepath.Join(s.dir, "main.go"), filepath.Join(s.dir, "overlay.json"), filepath.Join(s.dir, "next.wasm")
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {file: edited}})
-	if err := errors.Join(err, os.WriteFile(edited, bytes.Replace(code, before, after, 1), 0o600), os.WriteFile(overlay, replacements, 0o600)); err != nil {
+	diff := exec.CommandContext(ctx, davit, "diff", filepath.Dir(next), "--kubeconfig", s.kubeconfig)
+	diff.Stdout, diff.Stderr = os.Stdout, os.Stderr
+	if err := diff.Run(); diff.ProcessState.ExitCode() != 1 {
+		return errors.Join(errors.New("davit diff should have found a change"), err)
+	}
+	if err := s.showService(ctx, "80"); err != nil {
 		return err
+	}
+	heading("A live swap: put that module in place while the host runs")
+	if err := os.Rename(next, s.module); err != nil {
+		return err
+	}
+	return errors.Join(s.showService(ctx, "8080"), s.load(ctx))
+}
+
+func (s *story) takeBack(ctx context.Context) error {
+	heading("A version that loads and then panics is taken back; delete the Service, and the last good one repairs it")
+	next, err := s.build(ctx, `"port": 80}`, `"port": func() int { panic("no port") }()}`)
+	if err == nil {
+		err = os.Rename(next, s.module)
+	}
+	if err != nil {
+		return err
+	}
+	status, err := await(ctx, "the host to take the version back", s.host.status, func(status gjson.Result) bool {
+		return status.Get("plugins.0.state").Str == "RolledBack"
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Println("   RolledBack:", status.Get("plugins.0.message").Str)
+	return errors.Join(s.api.Delete().AbsPath(service).Do(ctx).Error(), s.showService(ctx, "8080"))
+}
+
+// build compiles the plugin with one edit, into a folder that also has its manifest, and returns the module's path.
+func (s *story) build(ctx context.Context, before, after string) (string, error) {
+	const file = "examples/website/main.go"
+	code, err := os.ReadFile(file)
+	if err != nil {
+		return "", err
+	} else if !bytes.Contains(code, []byte(before)) {
+		return "", fmt.Errorf("%s no longer holds %s, which the demo edits in a copy", file, before)
+	}
+	dir, err := os.MkdirTemp(s.dir, "next-")
+	if err != nil {
+		return "", err
+	}
+	edited, overlay, built := filepath.Join(s.dir, "main.go"), filepath.Join(s.dir, "overlay.json"), filepath.Join(dir, filepath.Base(s.module))
+	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {file: edited}})
+	if err := errors.Join(
+		err, os.CopyFS(dir, os.DirFS("bin/plugins/website")), os.WriteFile(overlay, replacements, 0o600),
+		os.WriteFile(edited, bytes.Replace(code, []byte(before), []byte(after), 1), 0o600),
+	); err != nil {
+		return "", err
 	}
 	build := exec.CommandContext(ctx, "go", "build", "-overlay", overlay, "-buildmode=c-shared", "-trimpath", "-o", built, "./examples/website")
 	build.Env, build.Stderr = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm"), os.Stderr
 	if err := build.Run(); err != nil {
-		return fmt.Errorf("building the new version: %w", err)
+		return "", fmt.Errorf("building the new version: %w", err)
 	}
-	if err := os.Rename(built, s.module); err != nil {
-		return err
-	}
-	return s.showService(ctx, "8080")
+	return built, nil
 }
 
 func (s *story) inspect(ctx context.Context) error {
