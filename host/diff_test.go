@@ -76,13 +76,13 @@ func TestDiffShowsEachKindOfWriteAndMakesNone(t *testing.T) {
 {"patch":{"key":{"apiVersion":"apps/v1","kind":"Deployment","namespace":"NS","name":"web"},"subresource":"scale","body":{"spec":{"replicas":4}}}}
 {"patch":{"key":{"apiVersion":"apps/v1","kind":"Deployment","namespace":"NS","name":"web"},"body":{"spec":{"replicas":1}}}}
 {"patch":{"key":{"apiVersion":"v1","kind":"LimitRange","namespace":"NS","name":"applied"},"body":{}}}
-{"event":{"type":"Normal","reason":"Tried","message":"m"}}`), host.DiffOptions{}, "serviceAccount: {namespace: x, name: y}")
+{"event":{"type":"Normal","reason":"Tried","message":"m"}}`), host.DiffOptions{}, "serviceAccount: {namespace: team, name: app}")
 
 	if got, want := summary(report), "change ConfigMap/key; change Deployment/web/scale; create LimitRange/applied; create Record/r-*; delete ServiceAccount/doomed; "; got != want {
 		t.Errorf("got %s\nwant %s\n%s", got, want, report)
 	}
 	e.contains(report.String(), "--- live/ConfigMap/"+e.NS+"/key\n", "-  edited: old\n+  edited: new\n   kept: same\n", "+    second: write\n", "+  replicas: 4\n", "9007199254740993",
-		"-  name: doomed\n", "did not really create", "service account x/y", "keys reconciled: 1; objects to create: 2, to change: 2, to delete: 1; failures: 0")
+		"-  name: doomed\n", "did not really create", "service account team/app", "keys reconciled: 1; objects to create: 2, to change: 2, to delete: 1; failures: 0")
 	if strings.Contains(report.String(), "own dry run") || !report.Differs() {
 		t.Errorf("the report is %s", report)
 	}

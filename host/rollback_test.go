@@ -68,13 +68,15 @@ func TestAVersionThatFaultsIsTakenBackOnEveryReplicaAndNotTriedAgain(t *testing.
 	e.contains(e.awaitEvents("Warning RolledBack"), "faulted on")
 	await(second, e.NS, host.PluginRolledBack, "faulted on")
 	e.wantServedBy("v1")
-	first.Idle()
-	records := e.records()
-	for i := range during {
-		if !records.Get(fmt.Sprintf(`#(request.key.name=="during-%d")`, i)).Exists() {
-			t.Errorf("during-%d was never reconciled", i)
+	hosttest.Await(t, func() error {
+		names := e.records().Get("#.request.key.name").Raw
+		for i := range during {
+			if !strings.Contains(names, fmt.Sprintf(`"during-%d"`, i)) {
+				return fmt.Errorf("during-%d was never reconciled", i)
+			}
 		}
-	}
+		return nil
+	})
 
 	first.Stop()
 	awaitLeading(second)

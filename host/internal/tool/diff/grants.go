@@ -11,6 +11,7 @@ import (
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
+	"github.com/davit-run/davit/host/internal/call/origin"
 	"github.com/davit-run/davit/host/internal/call/policy"
 	"github.com/davit-run/davit/host/internal/load/bundle"
 	"github.com/davit-run/davit/host/internal/load/manifest"
@@ -57,7 +58,10 @@ func additions(old, next manifest.Spec) (a Additions) {
 	for _, rule := range next.Permissions {
 		a.Permissions = append(a.Permissions, beyond(had, rule)...)
 	}
-	a.Origins = slices.DeleteFunc(missing(old.HTTP.Allow, next.HTTP.Allow), had.AllowsOrigin)
+	a.Origins = slices.DeleteFunc(missing(old.HTTP.Allow, next.HTTP.Allow), func(entry string) bool {
+		pattern, _ := origin.ParsePattern(entry) // the manifest has been validated
+		return had.AllowsOrigin(string(pattern))
+	})
 	a.Finalizers = missing(old.Finalizers, next.Finalizers)
 	a.Secrets = missing(secretsOf(old), secretsOf(next))
 	if sa := next.ServiceAccount; sa != nil && (old.ServiceAccount == nil || *old.ServiceAccount != *sa) {
