@@ -148,7 +148,8 @@ func TestDiffComparesTheManifestAndCRDsWithTheInstalledOnes(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	e.installPluginCRD()
-	e.ApplyAll(e.manifest(e.NS, "image: example.com/app:v1", "finalizers: [example.com/old]", "http: {allow: ['https://*.example.com']}"))
+	e.ApplyAll(e.manifest(e.NS, "image: example.com/app:v1", "finalizers: [example.com/old]", "http: {allow: ['https://*.example.com']}",
+		"webhooks: [{apiGroups: [''], resources: [pods, limitranges]}]"))
 	crd := func(plural, version, fields string) string {
 		return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %ss.%s}, spec: {group: %[2]s, scope: Namespaced,
   names: {kind: %s, plural: %[1]ss}, versions: [{name: %[4]s, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {%s}}}}]}}
@@ -160,11 +161,13 @@ func TestDiffComparesTheManifestAndCRDsWithTheInstalledOnes(t *testing.T) {
 	e.write("crds/all.yaml", crd("a", "v1", "size: {type: integer}, shape: {type: string}")+crd("b", "v2", "")+crd("c", "v1", ""))
 	g := e.guest("next")
 	g.watch = fmt.Sprintf(`{"name":"new","controller":"main","apiVersion":"%s/v1","kind":"C","namespaces":[%q]}`, e.Group(), e.NS)
-	report := e.diffOf(g, host.DiffOptions{}, "finalizers: [example.com/old, example.com/new]", "http: {allow: ['https://a.example.com', 'https://example.net']}", "config: {a: b}")
+	report := e.diffOf(g, host.DiffOptions{}, "finalizers: [example.com/old, example.com/new]", "http: {allow: ['https://a.example.com', 'https://example.net']}", "config: {a: b}",
+		"webhooks: [{apiGroups: [''], resources: [limitranges]}, {apiGroups: [''], resources: [pods], mutate: true}]")
 	text := report.String()
 	e.contains(text, "Added to the installed Plugin", "permission {apiGroups:[*],resources:[*],verbs:[*],namespaces:["+e.NS+"]}", "origin https://example.net", "finalizer example.com/new",
-		"It prunes v1.colour.", "lacks v1.shape", "It drops v1, in which objects may be stored", "cs."+e.Group()+" is new", "The controller main did not run", "The config differs")
-	for _, old := range []string{"example.com/old", "a.example.com", "records"} {
+		"It prunes v1.colour.", "lacks v1.shape", "It drops v1, in which objects may be stored", "cs."+e.Group()+" is new", "The controller main did not run", "The config differs",
+		"webhook {apiGroups:[''],resources:[pods],mutate:true}")
+	for _, old := range []string{"example.com/old", "a.example.com", "records", "limitranges"} {
 		if strings.Contains(text, old) {
 			t.Errorf("%s is not new: %s", old, text)
 		}

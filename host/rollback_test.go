@@ -143,6 +143,25 @@ func TestAPermissionThatARejectedVersionWithdrewStaysWithdrawn(t *testing.T) {
 	})
 }
 
+func TestAWatchThatARejectedVersionWithdrewWaits(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.Apply(e.ConfigMap("key"), "")
+	old := e.guest("v1")
+	old.watch = fmt.Sprintf(`{"name":"records","controller":"main","apiVersion":"test.example.com/v1","kind":"Record","namespaces":[%q],"optional":true,"wake":{"mode":"none"}}`, e.NS)
+	e.write("app/m.wasm", old.wasm())
+	e.write("app/plugin.yaml", strings.Replace(e.manifest("app", "path: m.wasm"), "verbs: [create]", "verbs: [create, list, watch]", 1))
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
+	e.write("app/next.wasm", e.trapping("v2").wasm())
+	e.write("app/plugin.yaml", e.manifest("app", "path: next.wasm"))
+	await(h, "app", host.PluginRolledBack, "faulted")
+	e.wantServedBy("v1")
+	hosttest.Await(t, func() error {
+		return hosttest.Expect(len(h.Stores("records")) == 0, "the watch still has its store: %+v", h.Plugin("app").Watches)
+	})
+}
+
 func TestAFailoverDuringAProbationKeepsItsWitnesses(t *testing.T) {
 	e, declare := upgrading(t)
 	declare(e.guest("v1"))

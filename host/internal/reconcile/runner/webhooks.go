@@ -13,7 +13,7 @@ func (d *declaration) readWebhooks() (err error) {
 
 // offerWebhooks lets the version answer what no running one does.
 func (v *version) offerWebhooks(ctx context.Context, opts Options) (err error) {
-	if len(v.hooks) == 0 {
+	if len(v.hooks) == 0 || opts.Rehearse != nil {
 		return nil
 	}
 	calls := v.calls // install changes the original

@@ -151,3 +151,17 @@ func TestNothingIsInterceptedUntilTheAPIServerReachesTheHost(t *testing.T) {
 	equal(t, "a refusal with a mounted certificate", g.refuses(), true)
 	equal(t, "its expiry", h.Metric("davit_webhook_certificate_expiry_timestamp_seconds"), float64(pair.TLS.Leaf.NotAfter.Unix()))
 }
+
+func TestAVersionWhoseWebhookFaultsIsTakenBack(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	h := g.run("maps: true, version: a")
+	stamp := func() string { return g.try(g.apps, "exempt", "stamp").object.Get("data.version").Str }
+	g.declare("maps: true, version: broken")
+	hosttest.Eventually(t, "the version is rejected", func() bool {
+		stamp()
+		return h.Plugin("gate").State == host.PluginRolledBack
+	})
+	contains(t, "the reason", h.Plugin("gate").Message, "a webhook faulted on", "this version is broken")
+	hosttest.Eventually(t, "the old version answers", func() bool { return stamp() == "a" })
+}

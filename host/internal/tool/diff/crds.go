@@ -45,7 +45,7 @@ func (r *Report) compareCRDs(ctx context.Context, client *kube.Client, b bundle.
 			return fmt.Errorf("reading the installed CRD %s: %w", c.Name, err)
 		default:
 			old := gjson.ParseBytes(o.AppendJSON(nil, object.Fields{}))
-			converts := next.Get("spec.conversion.strategy").Str == "Webhook"
+			converts := next.Get("spec.conversion.strategy").Str == "Webhook" || slices.Contains(b.Spec.ConvertedCRDs(), c.Name)
 			c.Losses = losses(old, next, converts)
 			if gained := prunedByVersion(next, old); len(gained) > 0 {
 				r.notFollowed(fmt.Sprintf("The installed CRD %s judged the writes, and it lacks %s.", c.Name, some(gained)))

@@ -20,9 +20,10 @@ import (
 
 // Additions is what a version's manifest grants beyond the installed one's.
 type Additions struct {
-	Permissions []manifest.Rule `json:"permissions,omitempty"`
-	Origins     []string        `json:"origins,omitempty"`
-	Finalizers  []string        `json:"finalizers,omitempty"`
+	Permissions []manifest.Rule        `json:"permissions,omitempty"`
+	Webhooks    []manifest.WebhookRule `json:"webhooks,omitempty"`
+	Origins     []string               `json:"origins,omitempty"`
+	Finalizers  []string               `json:"finalizers,omitempty"`
 	// Secrets and ServiceAccount are written as namespace/name.
 	Secrets        []string `json:"secrets,omitempty"`
 	ServiceAccount string   `json:"serviceAccount,omitempty"`
@@ -42,6 +43,9 @@ func (r *Report) compareManifests(ctx context.Context, client *kube.Client, b bu
 	case !kube.Is(err, abi.CodeNotFound) && !kube.Is(err, abi.CodeKindNotServed):
 		return fmt.Errorf("reading the installed Plugin: %w", err)
 	}
+	if len(b.Spec.Webhooks) > 0 {
+		r.notFollowed("This version's webhooks were not run. Writes passed through those that the cluster has now.")
+	}
 	r.Adds = additions(installed, b.Spec)
 	return nil
 }
@@ -57,6 +61,11 @@ func additions(old, next manifest.Spec) (a Additions) {
 	had := policy.New(old)
 	for _, rule := range next.Permissions {
 		a.Permissions = append(a.Permissions, beyond(had, rule)...)
+	}
+	for _, rule := range next.Webhooks {
+		if !interceptsAll(old.Webhooks, rule) {
+			a.Webhooks = append(a.Webhooks, rule)
+		}
 	}
 	a.Origins = slices.DeleteFunc(missing(old.HTTP.Allow, next.HTTP.Allow), func(entry string) bool {
 		pattern, _ := origin.ParsePattern(entry) // the manifest has been validated
@@ -113,6 +122,25 @@ func beyond(had *policy.Policy, rule manifest.Rule) (added []manifest.Rule) {
 		}
 	}
 	return added
+}
+
+// interceptsAll reports whether some rules grant all that another does.
+func interceptsAll(rules []manifest.WebhookRule, rule manifest.WebhookRule) bool {
+	asPermission := func(r manifest.WebhookRule) manifest.Rule {
+		verbs := []string{"validate"}
+		if r.Mutate {
+			verbs = append(verbs, "mutate")
+		}
+		if r.Convert {
+			verbs = append(verbs, "convert")
+		}
+		return manifest.Rule{APIGroups: r.APIGroups, Resources: r.Resources, Namespaces: r.Namespaces, Verbs: verbs}
+	}
+	var had manifest.Spec
+	for _, r := range rules {
+		had.Permissions = append(had.Permissions, asPermission(r))
+	}
+	return beyond(policy.New(had), asPermission(rule)) == nil
 }
 
 // orAll returns the empty name, which stands for all, in place of an empty list.

@@ -138,6 +138,7 @@ func (r Report) String() string {
 func (a Additions) lines() []string {
 	list := slices.Concat(
 		lines(a.Permissions, labelled[manifest.Rule]("permission")),
+		lines(a.Webhooks, labelled[manifest.WebhookRule]("webhook")),
 		lines(a.Origins, labelled[string]("origin")),
 		lines(a.Finalizers, labelled[string]("finalizer")),
 		lines(a.Secrets, labelled[string]("Secret")),

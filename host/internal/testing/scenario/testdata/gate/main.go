@@ -71,6 +71,9 @@ func declare(c config) error {
 }
 
 func (c config) stamp(_ context.Context, m *configMap, _ *sdk.Admission[configMap]) error {
+	if c.Version == "broken" {
+		panic("this version is broken")
+	}
 	m.Data["version"] = c.Version
 	return nil
 }
