@@ -26,7 +26,9 @@ func (j *job) send(ctx context.Context, uid string, version object.Version) (Res
 		if err != nil {
 			return Result{}, kube.Errorf(abi.CodeUnavailable, "%v", err) // a dry run stores nothing
 		}
-		return j.result(o, ""), nil
+		result := j.result(o, "")
+		result.WouldCreate = resp.Status == http.StatusCreated
+		return result, nil
 	}
 	name, out := j.name, store.Outcome{Unknown: true}
 	pending := j.writer.hub.BeginWrite(j.Resource, j.Author, name, j.edit.GenerateName)

@@ -66,6 +66,8 @@ type Result struct {
 	Object *object.Object
 	// Saved says that no request was needed, and Unchanged that the version is known not to have moved.
 	Saved, Unchanged bool
+	// WouldCreate says that it was a dry run that found no such object.
+	WouldCreate bool
 	// Fight is set if the write is part of one.
 	Fight *Fight
 }

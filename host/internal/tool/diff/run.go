@@ -78,7 +78,7 @@ func (r *run) Write(ctx context.Context, s *session.Session, w *writer.Write) (r
 			}
 			return result, err
 		}
-		if r.keep(ctx, s, w, result.Object) {
+		if r.keep(ctx, s, w, result) {
 			return result, nil
 		}
 	}
@@ -96,7 +96,8 @@ func (r *run) created(key abi.Key) bool {
 }
 
 // keep compares the result of a dry run with the stored object. It reports false if that cannot be had at the same version.
-func (r *run) keep(ctx context.Context, s *session.Session, job *writer.Write, after *object.Object) bool {
+func (r *run) keep(ctx context.Context, s *session.Session, job *writer.Write, result writer.Result) bool {
+	after := result.Object
 	w := write{object: job.Key, by: r.key, after: after, redactor: s.Redactor}
 	s.Redactor.Saw(after) // a value that it puts in a Secret may also go elsewhere
 	subresource := ""
@@ -108,7 +109,7 @@ func (r *run) keep(ctx context.Context, s *session.Session, job *writer.Write, a
 		return true
 	case after.Name.Name == "":
 		return true // a review, which is not stored
-	case after.Version == "":
+	case result.WouldCreate:
 		w.object.Name = cmp.Or(job.Key.Name, after.Meta("generateName").Str+"*")
 		w.generated = job.Key.Name == ""
 		r.gap(gapCreated)
