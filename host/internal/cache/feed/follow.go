@@ -97,6 +97,7 @@ func (f *feed) endList() { f.update(func() { f.listing = false }) }
 
 func (f *feed) replace(l store.Listing, version object.Version, items []*object.Object) {
 	f.update(func() {
+		f.resource.dropBodies()
 		f.store.Replace(l, version, items)
 		f.listing = false
 		if f.store.Doubted() {

@@ -60,6 +60,9 @@ type resource struct {
 	set    store.Set
 	feeds  map[feedID]*feed
 	feedOf map[*store.Store]*feed
+	// bodies holds recent gets of objects whose stores have only metadata.
+	bodies    map[bodyID]*body
+	bodyBytes int
 }
 
 // NewHub returns a hub with no feeds.
@@ -83,7 +86,7 @@ func (h *Hub) resource(r *kube.Resource) *resource {
 	defer h.mu.Unlock()
 	id := resourceID{r.Group, r.Plural, r.Namespaced}
 	if h.resources[id] == nil {
-		h.resources[id] = &resource{feeds: map[feedID]*feed{}, feedOf: map[*store.Store]*feed{}}
+		h.resources[id] = &resource{feeds: map[feedID]*feed{}, feedOf: map[*store.Store]*feed{}, bodies: map[bodyID]*body{}}
 	}
 	return h.resources[id]
 }

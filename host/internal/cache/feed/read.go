@@ -136,7 +136,13 @@ func (rd Reader) Look(res *kube.Resource, n object.Name, needBody bool) (v View)
 
 // Get returns an object from a store if one covers it, and otherwise from the API server.
 func (rd Reader) Get(ctx context.Context, res *kube.Resource, n object.Name, needBody bool) (*object.Object, error) {
-	switch o, known := rd.Cached(res, n, needBody); {
+	o, known := rd.Cached(res, n, needBody)
+	if !known && needBody {
+		if metadata, _ := rd.Cached(res, n, false); metadata != nil && metadata.Version.Ordered() {
+			return rd.bodyOf(ctx, res, metadata)
+		}
+	}
+	switch {
 	case !known:
 		return rd.Live(ctx, res, n, "")
 	case o == nil:

@@ -110,6 +110,8 @@ type Session struct {
 	calls int
 	// inCalls is the time that the guest has waited for answers.
 	inCalls time.Duration
+	// earnedLines counts the writes that may have changed something, less the lines logged since.
+	earnedLines int
 	// replaced says that the reconcile deleted its own object, and so is free to make another.
 	replaced bool
 }
@@ -168,7 +170,7 @@ func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
 	case c.Metric != nil:
 		return nil, s.metric(c.Metric)
 	case c.Log != nil:
-		return nil, s.Log.Write(ctx, s.Redactor, c.Log, s.LogAttrs()...)
+		return nil, s.Log.WriteEarned(ctx, s.Redactor, c.Log, &s.earnedLines, s.LogAttrs()...)
 	case s.Reconcile == nil:
 		return nil, kube.Errorf(abi.CodeDenied, "only a reconcile may write, watch, enqueue or record an Event")
 	case c.Create != nil:

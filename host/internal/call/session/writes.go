@@ -142,6 +142,9 @@ func (s *Session) noteWrite(verb string, w *abi.Write, result writer.Result, err
 	case w.Key.Name == "" && result.Object != nil:
 		entry.Key.Name = string([]byte(result.Object.Name.Name)) // a copy, which does not keep the object alive
 	}
+	if entry.Result == "ok" || entry.Result == string(abi.CodeOutcomeUnknown) {
+		s.earnedLines++
+	}
 	if len(s.Writes) < maxWritesShown {
 		s.Writes = append(s.Writes, entry)
 	}

@@ -55,6 +55,22 @@ var hostKeys = []string{slog.TimeKey, slog.LevelKey, slog.MessageKey, slog.Sourc
 
 // Write logs a plugin's line after the host's own attributes.
 func (l *Log) Write(ctx context.Context, r *Redactor, line *abi.Log, attrs ...slog.Attr) error {
+	return l.write(ctx, r, line, l.limit.Allow, attrs)
+}
+
+// WriteEarned is Write for a line that may be the record of a write. If *earned is above zero, the line takes one
+// from it and is outside the rate.
+func (l *Log) WriteEarned(ctx context.Context, r *Redactor, line *abi.Log, earned *int, attrs ...slog.Attr) error {
+	return l.write(ctx, r, line, func() bool {
+		if *earned == 0 {
+			return l.limit.Allow()
+		}
+		*earned--
+		return true
+	}, attrs)
+}
+
+func (l *Log) write(ctx context.Context, r *Redactor, line *abi.Log, allow func() bool, attrs []slog.Attr) error {
 	level, ok := levels[line.Level]
 	if !ok {
 		return kube.Errorf(abi.CodeInvalid, "the log level %.40q is none of debug, info, warn and error", line.Level)
@@ -62,7 +78,7 @@ func (l *Log) Write(ctx context.Context, r *Redactor, line *abi.Log, attrs ...sl
 	if !l.Enabled(ctx, level) {
 		return nil
 	}
-	if !l.limit.Allow() {
+	if !allow() {
 		l.dropped.Add(1)
 		l.onDrop()
 		return kube.Errorf(abi.CodeLimitExceeded, "the plugin logs more than %d lines a second", logRate)

@@ -124,7 +124,7 @@ func TestAnAnswersShapeDoesNotDependOnItsSource(t *testing.T) {
 			watches []abi.Watch
 			live    int
 		}{
-			{nil, 6}, {[]abi.Watch{configMaps(abi.Watch{MetadataOnly: true, Wake: wakes(abi.WakeNone)})}, 4},
+			{nil, 6}, {[]abi.Watch{configMaps(abi.Watch{MetadataOnly: true, Wake: wakes(abi.WakeNone)})}, 3},
 			{[]abi.Watch{configMaps(abi.Watch{Wake: wakes(abi.WakeNone)})}, 0},
 		} {
 			p := h.Load(hosttest.Script{Watches: c.watches})
@@ -161,6 +161,27 @@ func TestAMetadataOnlyStoreKeepsNoBodies(t *testing.T) {
 		}
 		equal(t, "reconciles and gets", fmt.Sprint(len(p.Requests()), h.Sent("configmaps", "get")), "2 1")
 		equal(t, "the store is small", h.Stores("configmaps")[0].Bytes < 1000, true)
+	})
+}
+
+func TestGetsOfOneVersionShareARequestWhereAStoreHasOnlyMetadata(t *testing.T) {
+	e, h := fresh(t)
+	key := e.ConfigMap("a")
+	e.Apply(key, `{data: {v: old}}`)
+	p := h.Load(watching("p", configMaps(abi.Watch{MetadataOnly: true, Wake: wakes(abi.WakeNone)})))
+	value := func(p *hosttest.Pass) string { return gjson.Get(p.Get(key).Text, "object.data.v").Str }
+	h.Idle()
+	p.Do(job, func(p *hosttest.Pass) {
+		for range 20 {
+			equal(t, "the value", value(p), "old")
+		}
+		equal(t, "there are few gets", h.Sent("configmaps", "get") < 5, true)
+		h.Proxy.Hold("configmaps")
+		p.Call(abi.Call{Patch: &abi.Write{Key: key, Body: []byte(`{"data":{"v":"own"}}`)}})
+		equal(t, "the value after an own write", value(p), "own")
+		h.Proxy.Release("configmaps")
+		e.Apply(key, `{data: {v: new}}`)
+		hosttest.Eventually(t, "another's write shows", func() bool { return value(p) == "new" })
 	})
 }
 
