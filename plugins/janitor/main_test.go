@@ -168,3 +168,94 @@ func TestANamespaceIsDeletedOnlyByAPolicyThatNamesTheKind(t *testing.T) {
 		return o == nil || o.Has("metadata.deletionTimestamp")
 	})
 }
+
+func TestWeeksForeverAndAnAbsoluteTime(t *testing.T) {
+	h := sdktest.Start(t)
+	applyPolicy(h, "p", here(h, configMaps))
+	expiring := func(name, ttl, expires string) sdk.Key {
+		return h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, annotations: {%s janitor.davit.dev/expires: %q}}}`, name, ttl, expires)
+	}
+	const past = "2001-01-01"
+	inAWeek := h.Now().Add(7 * 24 * time.Hour).In(time.FixedZone("", -8*3600)).Format(time.RFC3339)
+	weeks, forever := configMap(h, "weeks", "2w", ""), expiring("forever", ttlAnnotation+": forever,", past)
+	dated, both := expiring("dated", "", inAWeek), expiring("both", ttlAnnotation+": 3w,", inAWeek)
+	unreadable := []sdk.Key{expiring("words", ttlAnnotation+": 0s,", "tomorrow"), expiring("unset", "", "0001-01-01T00:00:00Z"), expiring("half", ttlAnnotation+": x,", past)}
+	edited := expiring("edited", "", "2999-01-01T10:00")
+
+	h.Advance(7*24*time.Hour - time.Hour)
+	wantKept(t, h, dated, both, edited)
+	expiring("edited", "", past)
+	h.WaitGone(edited)
+	h.Advance(time.Hour)
+	h.WaitGone(dated)
+	h.WaitGone(both)
+	wantKept(t, h, weeks)
+	h.Advance(7 * 24 * time.Hour)
+	h.WaitGone(weeks)
+	wantKept(t, h, append(unreadable, forever)...)
+	for _, key := range unreadable {
+		h.WaitEvent(key, "InvalidTTL")
+	}
+	if events := h.Events(forever); len(events) > 0 {
+		t.Errorf("forever got the Event %s", events[0].String("message"))
+	}
+}
+
+func TestATTLThatKubernetesCopiedFromAnOwnerIsNotObeyed(t *testing.T) {
+	h := sdktest.Start(t, sdktest.Spec(`permissions: [{apiGroups: ["*"], resources: ["*"], verbs: [list, watch, patch, delete]}]`))
+	const workload = `{apiVersion: apps/v1, kind: %s, metadata: {name: %s, annotations: {%s}, ownerReferences: [%s]},
+		spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: i}]}}}}`
+	const expired = ttlAnnotation + ": 0s"
+	deployment := h.Apply(workload, "Deployment", "d", "", "")
+	owner := fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, name: d, uid: %q, controller: true}`, h.Get(deployment).String("metadata.uid"))
+	kept := []sdk.Key{
+		deployment, h.Apply(workload, "ReplicaSet", "owned", expired, owner),
+		h.Apply(workload, "ReplicaSet", "orphaned", expired+`, deployment.kubernetes.io/revision: "1"`, ""),
+		h.Apply(`{apiVersion: apps/v1, kind: ControllerRevision, metadata: {name: r, annotations: {%s}}, revision: 1, data: {}}`, expired),
+	}
+	alone := h.Apply(workload, "ReplicaSet", "alone", expired, "")
+	child := h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: child, annotations: {%s}, ownerReferences: [%s]}}`, expired, owner)
+	applyPolicy(h, "p", here(h, configMaps+`, {apiVersion: apps/v1, kind: Deployment}, {apiVersion: apps/v1, kind: ReplicaSet}, {apiVersion: apps/v1, kind: ControllerRevision}`))
+	h.WaitGone(alone)
+	h.WaitGone(child)
+	wantKept(t, h, kept...)
+}
+
+func TestAFailoverWritesNoStatus(t *testing.T) {
+	h := sdktest.Start(t)
+	keys := []sdk.Key{applyPolicy(h, "healthy", here(h, configMaps)), applyPolicy(h, "waiting", here(h, `{apiVersion: example.davit.dev/v1, kind: Absent}`))}
+	versions := func() (all []string) {
+		h.Idle()
+		for _, key := range keys {
+			all = append(all, h.Get(key).String("metadata.resourceVersion"))
+		}
+		return all
+	}
+	h.WaitCondition(keys[0], "Ready", true)
+	before := versions()
+	h.EndTerm()
+	h.StopHost()
+	h.StartHost()
+	if after := versions(); !slices.Equal(before, after) {
+		t.Errorf("the policies went from the versions %v to %v", before, after)
+	}
+}
+
+// The dry run uses up the plugin's rate of log lines first, which takes far fewer objects than deletions would.
+func TestEachDeletionIsLoggedPastTheRateOfTheLog(t *testing.T) {
+	h := sdktest.Start(t)
+	const objects = 200
+	for i := range objects {
+		configMap(h, fmt.Sprint("c", i), "0s", "")
+	}
+	policy := applyPolicy(h, "p", here(h, configMaps)+", dryRun: true")
+	for round := 0; round < 20 && !strings.Contains(h.Log(), "dropped="); round++ {
+		h.Patch(policy, fmt.Sprintf(`spec: {selector: {matchExpressions: [{key: k%d, operator: DoesNotExist}]}}`, round))
+		h.Idle()
+	}
+	h.Patch(policy, `spec: {dryRun: false}`)
+	h.Idle()
+	if lines := strings.Count(h.Log(), "msg=deleted "); lines != objects {
+		t.Errorf("%d deletions left %d lines", objects, lines)
+	}
+}

@@ -5,49 +5,65 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/davit-run/davit/sdk"
 )
 
 const (
-	ttlAnnotation = "janitor.davit.dev/ttl"
-	deletions     = sdk.Counter("janitor_deletions_total")
+	ttlAnnotation     = "janitor.davit.dev/ttl"
+	expiresAnnotation = "janitor.davit.dev/expires"
+	deletions         = sdk.Counter("janitor_deletions_total")
 
 	// Timers do not follow the wall clock, so a long wait is taken in steps.
 	longestWait = 24 * time.Hour
 )
 
 type object struct {
-	Metadata struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
 		CreationTimestamp time.Time         `json:"creationTimestamp"`
 		Labels            map[string]string `json:"labels"`
+		Owners            []owner           `json:"ownerReferences"`
 		Annotations       struct {
-			TTL *string `json:"janitor.davit.dev/ttl"`
+			TTL      *string `json:"janitor.davit.dev/ttl"`
+			Expires  *string `json:"janitor.davit.dev/expires"`
+			Revision string  `json:"deployment.kubernetes.io/revision"`
 		} `json:"annotations"`
 	} `json:"metadata"`
 }
 
+type owner struct {
+	Kind string `json:"kind"`
+}
+
 func reconcileObject(ctx context.Context, o *object) (sdk.Result, error) {
-	text, created, key := o.Metadata.Annotations.TTL, o.Metadata.CreationTimestamp, sdk.CurrentKey(ctx)
-	if text == nil || created.IsZero() {
+	at, annotation, unreadable := o.expiry()
+	if at.IsZero() && unreadable == nil {
 		return sdk.Done, nil
 	}
+	if left := at.Sub(sdk.Now()); left > 0 {
+		return sdk.RequeueAfter(min(left, longestWait)), nil
+	}
+	// Only now are the policies read, so that their number adds nothing to the cost of an object that waits.
+	key := sdk.CurrentKey(ctx)
 	policy, err := policyFor(ctx, key, o.Metadata.Labels)
 	if err != nil || policy == nil {
 		return sdk.Done, err
 	}
-	ttl, err := parseTTL(*text)
-	if err != nil {
-		sdk.Warning(ctx, "InvalidTTL", fmt.Sprintf("The object is kept, because the annotation %s, %.64q, cannot be read: %v.", ttlAnnotation, *text, err))
+	if unreadable != nil {
+		sdk.Warning(ctx, "InvalidTTL", fmt.Sprintf("The object is kept, because the annotation %s cannot be read: %v.", annotation, unreadable))
 		return sdk.Done, nil
 	}
-	if left := created.Add(ttl).Sub(sdk.Now()); left > 0 {
-		return sdk.RequeueAfter(min(left, longestWait)), nil
+	why := fmt.Sprintf("it has expired by %s (CleanupPolicy %s)", annotation, policy.Metadata.Name)
+	log := slog.With("policy", policy.Metadata.Name, "expired", at.UTC().Format(time.RFC3339))
+	if ttl := o.Metadata.Annotations.TTL; ttl != nil {
+		log = log.With("ttl", *ttl)
 	}
-	why := fmt.Sprintf("it is older than its TTL of %.64s (CleanupPolicy %s)", *text, policy.Metadata.Name)
 	if policy.Spec.DryRun {
-		slog.InfoContext(ctx, "would delete", "policy", policy.Metadata.Name, "ttl", ttl)
+		log.InfoContext(ctx, "would delete")
 		sdk.Event(ctx, "WouldDelete", "Dry run: the object would be deleted, because "+why+".")
 		return sdk.Done, nil
 	}
@@ -56,9 +72,11 @@ func reconcileObject(ctx context.Context, o *object) (sdk.Result, error) {
 	err = sdk.Kind[object](key.APIVersion, key.Kind).Delete(ctx, o, sdk.IfUnchanged(), sdk.Propagation(sdk.Background))
 	switch {
 	case err == nil:
-		slog.InfoContext(ctx, "deleted", "policy", policy.Metadata.Name, "ttl", ttl)
+		log.InfoContext(ctx, "deleted") // first, since the host never drops the line that follows a write
 		sdk.Event(ctx, "Deleted", "The object was deleted, because "+why+".")
 		deletions.Add(ctx, 1, "kind", key.Kind)
+	case errors.Is(err, sdk.ErrOutcomeUnknown):
+		log.WarnContext(ctx, "may have deleted")
 	case errors.Is(err, sdk.ErrConflict):
 		return sdk.RequeueAfter(time.Second), nil
 	case errors.Is(err, sdk.ErrDenied):
@@ -70,14 +88,25 @@ func reconcileObject(ctx context.Context, o *object) (sdk.Result, error) {
 	return sdk.Done, sdk.IgnoreNotFound(err)
 }
 
-// policyFor returns the first policy that deletes the object, or else the first that would in a dry run.
+// lastPolicy names the policy that this instance last deleted by. Objects tend to expire in batches, so it is tried first.
+var lastPolicy atomic.Pointer[string]
+
+// policyFor returns a policy that deletes the object, or else the first that would in a dry run.
 func policyFor(ctx context.Context, key sdk.Key, labels map[string]string) (*rule, error) {
-	all, err := rules.List(ctx)
+	if name := lastPolicy.Load(); name != nil {
+		// A list, because the manifest does not allow get.
+		last, err := rules.List(ctx, sdk.FieldSelector("metadata.name="+*name))
+		if err == nil && len(last) == 1 && last[0].covers(key, labels) && !last[0].Spec.DryRun {
+			return last[0], nil
+		}
+	}
+	all, err := rules.List(ctx, sdk.ByIndex(kindIndex, key.Kind))
 	var dryRun *rule
 	for _, r := range all {
 		switch {
 		case !r.covers(key, labels):
 		case !r.Spec.DryRun:
+			lastPolicy.Store(&r.Metadata.Name)
 			return r, nil
 		case dryRun == nil:
 			dryRun = r

@@ -12,14 +12,14 @@ import (
 
 func TestATTLIsReadExactlyOrRefused(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"0s": 0, "90s": 90 * time.Second, "2h": 2 * time.Hour, "7d": 168 * time.Hour, "1d12h30m": 2190 * time.Minute, "106751d": 106751 * 24 * time.Hour,
+		"0s": 0, "90s": 90 * time.Second, "2w": 336 * time.Hour, "7d": 168 * time.Hour, "1d12h30m": 2190 * time.Minute, "106751d": 106751 * 24 * time.Hour,
 	} {
 		if got, err := parseTTL(text); got != want || err != nil {
 			t.Errorf("%q: got %v, %v; want %v", text, got, err, want)
 		}
 	}
 	for want, texts := range map[error][]string{
-		errTTLSyntax: {"", "0", "d", "-1s", "+1s", "1.5h", "1 h", "1ms", "1M", "1h30", "1w", "never", "１s"},
+		errTTLSyntax: {"", "0", "d", "-1s", "+1s", "1.5h", "1 h", "1ms", "1M", "1h30", "1y", "never", "１s"},
 		errTTLRange:  {"106752d", "106751d24h", "9223372036854775807s", "99999999999999999999d"},
 	} {
 		for _, text := range texts {

@@ -23,6 +23,7 @@ type resource struct {
 type rule struct {
 	Metadata struct {
 		Name              string `json:"name"`
+		Generation        int64  `json:"generation"`
 		DeletionTimestamp string `json:"deletionTimestamp"`
 	} `json:"metadata"`
 	Spec struct {
@@ -99,7 +100,8 @@ func reconcilePolicy(ctx context.Context, p *policy) (sdk.Result, error) {
 	for _, r := range p.Spec.Resources {
 		watch, err := sdk.Kind[object](r.APIVersion, r.Kind).Watch(ctx, r.APIVersion+"/"+r.Kind, sdk.WakeSelf(),
 			sdk.InController(objectsController), sdk.MetadataOnly(), sdk.InNamespaces(p.Spec.Namespaces...),
-			sdk.LabelSelector(labels), sdk.Changes(sdk.Path("metadata", "annotations", ttlAnnotation), "metadata.labels"))
+			sdk.LabelSelector(labels), sdk.Changes("metadata.labels",
+				sdk.Path("metadata", "annotations", ttlAnnotation), sdk.Path("metadata", "annotations", expiresAnnotation)))
 		state := resourceState{r, waiting, string(watch.Reason), watch.Message}
 		var refusal *sdk.Error
 		switch {
@@ -113,7 +115,7 @@ func reconcilePolicy(ctx context.Context, p *policy) (sdk.Result, error) {
 		case watch.State == sdk.Synced:
 			state.State = watching
 		case watch.State == sdk.Syncing:
-			state.State = syncing
+			state = p.whileSyncing(r)
 		}
 		states = append(states, state)
 		if state.State != watching {
@@ -127,6 +129,16 @@ func reconcilePolicy(ctx context.Context, p *policy) (sdk.Result, error) {
 		p.Status.SetCondition("Ready", true, watching, "Every kind is watched")
 	}
 	return result, nil
+}
+
+// whileSyncing returns the state to report for a watch that is starting. Each term starts the watches again,
+// which is no news, so what was reported for this spec stands until the watch says otherwise.
+func (p *policy) whileSyncing(r resource) resourceState {
+	i := slices.IndexFunc(p.Status.Resources, func(s resourceState) bool { return s.resource == r })
+	if i < 0 || p.Status.ObservedGeneration != p.Metadata.Generation {
+		return resourceState{resource: r, State: syncing}
+	}
+	return p.Status.Resources[i]
 }
 
 // covers reports whether the policy applies to an object now. Having been woken by its watch proves

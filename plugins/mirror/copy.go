@@ -3,49 +3,49 @@ package main
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"strings"
 
 	"github.com/davit-run/davit/sdk"
 )
 
-// maintainCopy makes a copy equal to its source, or deletes it if it is no longer wanted. That
+// reconcileCopy makes a copy equal to its source, or deletes it if it is no longer wanted. That
 // includes a source that went without its finalizer.
-func (m mirror) maintainCopy(ctx context.Context, h *header) error {
+func (m mirror) reconcileCopy(ctx context.Context, h *header) (sdk.Result, error) {
+	if isCopy, err := m.isCopy(ctx, h); !isCopy {
+		return sdk.Done, err
+	}
 	source, err := m.sourceOf(ctx, h)
 	if errors.Is(err, sdk.ErrNotFound) || err == nil && (!source.mirrored() || m.refusal(source) != "") {
-		return m.deleteCopy(ctx, h)
+		return sdk.Done, m.deleteCopy(ctx, h)
 	}
 	if err != nil {
-		return err
+		return sdk.Done, err
 	}
-	wanted, err := targets(ctx, source, sdk.FieldSelector("metadata.name="+h.Metadata.Namespace))
+	wanted, err := targets(ctx, &source.header, named(h.Metadata.Namespace))
 	if errors.Is(err, errSelector) {
 		// A typing error in the selector must not delete every copy, but opting out still works.
-		ns, err := namespaces.List(ctx, sdk.LabelSelector(acceptLabel+"=true"), sdk.FieldSelector("metadata.name="+h.Metadata.Namespace))
+		ns, err := namespaces.List(ctx, sdk.LabelSelector(acceptLabel+"=true"), named(h.Metadata.Namespace))
 		if err != nil || len(ns) > 0 {
-			return err
+			return sdk.Done, err
 		}
 	} else if err != nil {
-		return err
+		return sdk.Done, err
 	}
 	if len(wanted) == 0 {
-		return m.deleteCopy(ctx, h)
+		return sdk.Done, m.deleteCopy(ctx, h)
 	}
 
 	current, err := m.objects.Get(ctx, h.Metadata.Namespace, h.Metadata.Name)
 	if err != nil {
-		return sdk.IgnoreNotFound(err)
+		return sdk.Done, sdk.IgnoreNotFound(err)
 	}
 	if ours, err := m.isCopyOf(ctx, &current.header, &source.header); !ours || current.equal(source.content) {
-		return err
+		return sdk.Done, err
 	}
-	if current.Immutable || current.Type != source.Type {
-		// Neither can be changed in place. The deletion wakes the source, which makes a new copy.
-		return sdk.IgnoreNotFound(m.objects.Delete(ctx, current, sdk.IfUnchanged()))
-	}
-	current.content = source.content
-	return sdk.IgnoreNotFound(m.objects.Save(ctx, current, sdk.IfUnchanged()))
+	result, err := m.repair(ctx, source, current)
+	return result, sdk.IgnoreNotFound(err)
 }
 
 func (m mirror) sourceOf(ctx context.Context, h *header) (*object, error) {
@@ -59,7 +59,11 @@ func (m mirror) sourceOf(ctx context.Context, h *header) (*object, error) {
 
 // deleteCopy does not delete an object that has changed since its seal was checked.
 func (m mirror) deleteCopy(ctx context.Context, h *header) error {
-	return sdk.IgnoreNotFound(m.headers.Delete(ctx, h, sdk.IfUnchanged()))
+	err := m.headers.Delete(ctx, h, sdk.IfUnchanged())
+	if err == nil {
+		slog.InfoContext(ctx, "deleted a copy that is no longer wanted", "copy", h.path(), "source", h.Metadata.Annotations.Source)
+	}
+	return sdk.IgnoreNotFound(err)
 }
 
 func (c content) equal(other content) bool {

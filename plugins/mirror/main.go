@@ -1,8 +1,9 @@
 // Mirror copies annotated ConfigMaps and Secrets into the namespaces that they select and that opt in.
 //
-// A source creates its missing copies, and removes all of them before it goes. Each copy looks after
-// its own content, and removes itself when it is no longer wanted. The stores hold metadata only,
-// so the contents of other objects never enter the host.
+// Missing copies are made by whatever changed: a source for its namespaces, a namespace for its sources, a
+// deletion for its name. Each copy looks after its own content, and removes itself when it is no longer wanted.
+// So a change costs what its own copies cost. The stores hold metadata only, so the contents of other objects
+// never enter the host.
 package main
 
 import (
@@ -16,6 +17,7 @@ import (
 const (
 	toAnnotation     = "mirror.davit.dev/to"
 	sourceAnnotation = "mirror.davit.dev/source"
+	sealAnnotation   = "mirror.davit.dev/seal"
 	acceptLabel      = "mirror.davit.dev/accept"
 	finalizer        = "mirror.davit.dev/copies"
 )
@@ -38,9 +40,10 @@ type header struct {
 		DeletionTimestamp string   `json:"deletionTimestamp,omitempty"`
 		Finalizers        []string `json:"finalizers,omitempty"`
 		Annotations       struct {
-			To     *string `json:"mirror.davit.dev/to,omitempty"`
-			Source string  `json:"mirror.davit.dev/source,omitempty"`
-			Seal   string  `json:"mirror.davit.dev/seal,omitempty"`
+			To      *string `json:"mirror.davit.dev/to,omitempty"`
+			Source  string  `json:"mirror.davit.dev/source,omitempty"`
+			Seal    string  `json:"mirror.davit.dev/seal,omitempty"`
+			Repairs string  `json:"mirror.davit.dev/repairs,omitempty"`
 		} `json:"annotations"`
 	} `json:"metadata"`
 }
@@ -64,7 +67,7 @@ type object struct {
 
 var namespaces = sdk.Kind[header]("v1", "Namespace")
 
-// mirror is the controller of one kind.
+// mirror handles one kind.
 type mirror struct {
 	config
 	kind    string
@@ -77,34 +80,30 @@ func init() {
 		if c.KeySecret.Namespace == "" || c.KeySecret.Name == "" {
 			return errors.New("config.keySecret needs a namespace and a name")
 		}
+		var mirrors []mirror
 		for _, kind := range []string{"ConfigMap", "Secret"} {
 			m := mirror{c, kind, sdk.Kind[header]("v1", kind), sdk.Kind[object]("v1", kind)}
-			sdk.For(m.headers, m.reconcile, sdk.MetadataOnly(), sdk.IncludeTerminating(),
-				sdk.Index(m.index(), sdk.Path("metadata", "annotations", sourceAnnotation))).
+			mirrors = append(mirrors, m)
+			sdk.For(m.headers, m.reconcileCopy, sdk.MetadataOnly()).
 				Watches(m.headers, sdk.WakeReaders(), sdk.MetadataOnly()).
 				Watches(namespaces, sdk.WakeReaders(), sdk.MetadataOnly(), sdk.Changes("metadata.labels")).
 				Watches(keys, sdk.WakeReaders(), sdk.InNamespaces(c.KeySecret.Namespace), sdk.ObjectName(c.KeySecret.Name))
+			// What this one reads wakes nothing, or each new namespace and copy would make a source visit them all.
+			sdk.For(m.headers, m.reconcileSource, sdk.MetadataOnly(), sdk.IncludeTerminating(),
+				sdk.Changes(annotation(toAnnotation), annotation(sealAnnotation), "metadata.finalizers"),
+				sdk.Index(m.index("source"), annotation(sourceAnnotation)), sdk.Index(m.index("finalizer"), "metadata.finalizers[*]")).
+				Named(m.index("sources")).Watches(namespaces, sdk.WakeNone(), sdk.MetadataOnly()).OnDelete(m.refill)
 		}
+		sdk.For(namespaces, func(ctx context.Context, ns *header) (sdk.Result, error) {
+			return sdk.Done, errors.Join(mirrors[0].fill(ctx, ns.Metadata.Name, nil), mirrors[1].fill(ctx, ns.Metadata.Name, nil))
+		}, sdk.MetadataOnly(), sdk.Changes("metadata.labels")).
+			Watches(mirrors[0].headers, sdk.WakeNone(), sdk.MetadataOnly()).Watches(mirrors[1].headers, sdk.WakeNone(), sdk.MetadataOnly())
 		return nil
 	})
 }
 
 func main() {}
 
-func (m mirror) index() string { return strings.ToLower(m.kind) + "-source" }
+func annotation(name string) string { return sdk.Path("metadata", "annotations", name) }
 
-func (m mirror) reconcile(ctx context.Context, h *header) (sdk.Result, error) {
-	isCopy, err := m.isCopy(ctx, h)
-	switch {
-	case err != nil:
-		return sdk.Done, err
-	case isCopy && !h.terminating():
-		if h.mirrored() {
-			sdk.Warning(ctx, "NotMirrored", "This object is a copy of "+h.Metadata.Annotations.Source+", and a copy is not copied again.")
-		}
-		return sdk.Done, m.maintainCopy(ctx, h)
-	case h.mirrored():
-		return sdk.Done, m.createCopies(ctx, h)
-	}
-	return sdk.Done, m.release(ctx, h)
-}
+func (m mirror) index(of string) string { return strings.ToLower(m.kind) + "-" + of }

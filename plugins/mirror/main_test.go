@@ -3,10 +3,16 @@
 package main
 
 import (
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -226,4 +232,93 @@ func TestALargePageOfMarkupIsCopied(t *testing.T) {
 		t.Fatal(err)
 	}
 	h.WaitFor(in(target, key), func(o *sdk.Object) bool { return o.StringMap("data")["page"] == page })
+}
+
+func writesIn(h *sdktest.Harness, namespace string) (n int) {
+	h.Idle()
+	for _, r := range h.Proxy().Requests() {
+		if r.Namespace == namespace && r.Resource == "configmaps" && r.Verb != "get" {
+			n++
+		}
+	}
+	return n
+}
+
+// alterOnAdmission has a webhook on loopback add a key to each ConfigMap that is written in a namespace.
+func alterOnAdmission(t *testing.T, h *sdktest.Harness, namespace string) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var review struct{ Request struct{ UID string } }
+		_ = json.NewDecoder(r.Body).Decode(&review) // the API server refuses an answer without the UID
+		_ = json.NewEncoder(w).Encode(sdk.Map{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": sdk.Map{
+			"uid": review.Request.UID, "allowed": true, "patchType": "JSONPatch", "patch": []byte(`[{"op":"add","path":"/data/added","value":"x"}]`),
+		}})
+	}))
+	t.Cleanup(server.Close)
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	h.Apply(`{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: alter}, webhooks: [{
+		name: alter.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: %q, caBundle: %q},
+		namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}},
+		rules: [{apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE]}]}]}`,
+		server.URL, base64.StdEncoding.EncodeToString(ca), namespace)
+	h.Eventually("the webhook is called", func() bool {
+		return h.Get(h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: probe, namespace: %s}, data: {a: b}}`, namespace)).Has("data.added")
+	})
+}
+
+func TestACopyThatAdmissionAltersIsKeptAndStillFollowsItsSource(t *testing.T) {
+	h := sdktest.Start(t)
+	target := accepting(h)
+	alterOnAdmission(t, h, target)
+	fixed, key := source(h, "ConfigMap", "fixed", `immutable: true, data: {a: b}`), source(h, "ConfigMap", "s", `data: {a: b}`)
+	h.WaitEvent(fixed, "CopyAltered")
+	wantData(t, h, in(target, fixed), map[string]string{"a": "b", "added": "x"})
+	source(h, "ConfigMap", "s", `data: {a: c}`)
+	wantData(t, h, in(target, key), map[string]string{"a": "c", "added": "x"})
+	h.Patch(in(target, key), `data: {a: edited}`)
+	wantData(t, h, in(target, key), map[string]string{"a": "c", "added": "x"})
+
+	before := writesIn(h, target)
+	h.EndTerm()
+	if n := writesIn(h, target) - before; n > 0 {
+		t.Errorf("a failover made %d writes", n)
+	}
+}
+
+func TestACopyThatSomethingKeepsAlteringIsLeftAloneForAWhile(t *testing.T) {
+	h := sdktest.Start(t)
+	target := accepting(h)
+	for name, edit := range map[string]string{"plain": `data: {b: Mg==}`, "locked": `{immutable: true, data: {b: Mg==}}`} {
+		key := source(h, "ConfigMap", name, `data: {a: MQ==}`)
+		repairs := 0
+		for h.Idle(); !h.Get(in(target, key)).Has("data.b") && repairs < 10; h.Idle() {
+			h.Patch(in(target, key), edit)
+			repairs++
+		}
+		if repairs < 5 || repairs == 10 {
+			t.Errorf("%s was edited %d times before it was left alone", name, repairs)
+		}
+		h.WaitEvent(key, "CopyAltered")
+		if name == "plain" {
+			source(h, "ConfigMap", name, `data: {b: Mg==}`)
+			wantData(t, h, in(target, key), two)
+		} else {
+			h.Advance(time.Hour)
+			wantData(t, h, in(target, key), one)
+		}
+	}
+}
+
+func TestANewNamespaceMakesNoSourceVisitItsOtherCopies(t *testing.T) {
+	h := sdktest.Start(t)
+	first, key := accepting(h), source(h, "ConfigMap", "s", `data: {a: MQ==}`)
+	wantData(t, h, in(first, key), one)
+	runs := func() int { return len(h.Reconciles(key)) + len(h.Reconciles(in(first, key))) }
+	before := runs()
+	second := in(accepting(h), key)
+	wantData(t, h, second, one)
+	h.Delete(second)
+	wantData(t, h, second, one)
+	if n := runs() - before; n > 0 {
+		t.Errorf("the source and its first copy were reconciled %d times", n)
+	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ var errSelector = errors.New("the annotation " + toAnnotation + " is not a label
 
 // targets returns the namespaces that source selects and that opt in. Callers pass the very object
 // whose content they copy, so that new content never reaches the namespaces of an old selector.
-func targets(ctx context.Context, source *object, opts ...sdk.Option) ([]*header, error) {
+func targets(ctx context.Context, source *header, opts ...sdk.Option) ([]*header, error) {
 	selector := strings.TrimSpace(*source.Metadata.Annotations.To)
 	if selector == "" {
 		return nil, fmt.Errorf("%w: it is empty; write %s for every namespace that opts in", errSelector, acceptLabel)
@@ -25,6 +26,8 @@ func targets(ctx context.Context, source *object, opts ...sdk.Option) ([]*header
 	}
 	return slices.DeleteFunc(matches, func(ns *header) bool { return ns.Metadata.Name == source.Metadata.Namespace }), err
 }
+
+func named(name string) sdk.Option { return sdk.FieldSelector("metadata.name=" + name) }
 
 // refusal says why a source is never copied, if so.
 func (m mirror) refusal(source *object) string {
@@ -37,25 +40,80 @@ func (m mirror) refusal(source *object) string {
 	return ""
 }
 
-func (m mirror) createCopies(ctx context.Context, h *header) error {
+func (m mirror) reconcileSource(ctx context.Context, h *header) (sdk.Result, error) {
+	if !h.mirrored() {
+		return sdk.Done, m.release(ctx, h)
+	}
+	isCopy, err := m.isCopy(ctx, h)
+	if isCopy {
+		sdk.Warning(ctx, "NotMirrored", "This object is a copy of "+h.Metadata.Annotations.Source+", and a copy is not copied again.")
+	}
+	if isCopy || err != nil {
+		return sdk.Done, err
+	}
 	source, err := m.objects.Get(ctx, h.Metadata.Namespace, h.Metadata.Name)
 	if err != nil || !source.mirrored() {
-		return sdk.IgnoreNotFound(err) // the event that says so is on its way
+		return sdk.Done, sdk.IgnoreNotFound(err) // the event that says so is on its way
 	}
 	if why := m.refusal(source); why != "" {
 		sdk.Warning(ctx, "NotMirrored", why)
-		return m.release(ctx, h)
+		return sdk.Done, m.release(ctx, h)
 	}
-	wanted, err := targets(ctx, source)
-	if errors.Is(err, errSelector) {
+	if _, err := targets(ctx, &source.header, named(source.Metadata.Namespace)); errors.Is(err, errSelector) {
 		sdk.Warning(ctx, "InvalidSelector", fmt.Sprintf("Copies are left as they are, because %v.", err))
-		return sdk.Terminal(err)
+		return sdk.Done, sdk.Terminal(err)
 	}
-	if err != nil {
+	// Namespaces find sources by the finalizer. It comes before the list, so that one of the two sees the other.
+	if err := sdk.AddFinalizer(ctx, source, finalizer); err != nil {
+		return sdk.Done, sdk.IgnoreNotFound(err)
+	}
+	return sdk.Done, m.createCopies(ctx, source, nil)
+}
+
+// refill makes the copy, if any, that belongs under the name of a deleted object.
+func (m mirror) refill(ctx context.Context, end sdk.End[header]) error {
+	return m.fill(ctx, end.Key.Namespace, end.Last, named(end.Key.Name))
+}
+
+// fill makes the copies that a namespace lacks, of the sources that opts select. last is the object whose place they take, if any.
+func (m mirror) fill(ctx context.Context, namespace string, last *header, opts ...sdk.Option) error {
+	if accepting, err := namespaces.List(ctx, named(namespace), sdk.LabelSelector(acceptLabel+"=true")); len(accepting) == 0 {
 		return err
 	}
-	if err := sdk.AddFinalizer(ctx, source, finalizer); err != nil {
-		return sdk.IgnoreNotFound(err)
+	sources, err := m.headers.List(ctx, append(opts, sdk.ByIndex(m.index("finalizer"), finalizer))...)
+	errs := []error{err}
+	for _, h := range sources {
+		// A source reports its own selector, and has no copies once it is gone.
+		if err := m.fillFrom(ctx, h, namespace, last); !errors.Is(err, errSelector) {
+			errs = append(errs, sdk.IgnoreNotFound(err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// fillFrom reads a source's content only if the stores show that it has work to do.
+func (m mirror) fillFrom(ctx context.Context, h *header, namespace string, last *header) error {
+	if isCopy, err := m.isCopy(ctx, h); isCopy || err != nil || !h.mirrored() {
+		return err
+	}
+	if wanted, err := targets(ctx, h, named(namespace)); len(wanted) == 0 {
+		return err
+	}
+	if ours, err := m.hasCopy(ctx, h, namespace); ours || sdk.IgnoreNotFound(err) != nil {
+		return err
+	}
+	source, err := m.objects.Get(ctx, h.Metadata.Namespace, h.Metadata.Name)
+	if err != nil || !source.mirrored() || m.refusal(source) != "" {
+		return err
+	}
+	return m.createCopies(ctx, source, last, named(namespace))
+}
+
+// createCopies makes a source's missing copies, in those of its namespaces that opts select.
+func (m mirror) createCopies(ctx context.Context, source *object, last *header, opts ...sdk.Option) error {
+	wanted, err := targets(ctx, &source.header, opts...)
+	if err != nil {
+		return err
 	}
 	var taken, failed []string
 	var firstErr error
@@ -63,38 +121,41 @@ func (m mirror) createCopies(ctx context.Context, h *header) error {
 		if ns.terminating() {
 			continue
 		}
-		switch ours, err := m.createCopy(ctx, source, ns.Metadata.Name); {
+		switch ours, err := m.createCopy(ctx, source, ns.Metadata.Name, last); {
 		case errors.Is(err, sdk.ErrTermEnded):
 			return err
 		case errors.Is(err, sdk.ErrNamespaceTerminating) || errors.Is(err, sdk.ErrNamespaceNotFound):
 		case err != nil:
 			failed = append(failed, ns.Metadata.Name)
-			if firstErr == nil {
-				firstErr = err
-			}
+			firstErr = cmp.Or(firstErr, err)
 		case !ours:
 			taken = append(taken, ns.Metadata.Name)
 		}
 	}
 	if taken != nil {
-		sdk.Warning(ctx, "NameTaken", "Not copied to "+firstFew(taken)+": an object of this name is there that is not a copy of this one.")
+		sdk.Warning(ctx, "NameTaken", "Not copied to "+firstFew(taken)+": an object of this name is there that is not a copy of this one.", sdk.About(source))
 	}
 	if failed != nil {
-		sdk.Warning(ctx, "CopyFailed", fmt.Sprintf("Not copied to %s: %v", firstFew(failed), firstErr))
-		return fmt.Errorf("copy to %s: %w", firstFew(failed), firstErr)
+		message := fmt.Sprintf("Not copied to %s: %v", firstFew(failed), firstErr)
+		sdk.Warning(ctx, "CopyFailed", message, sdk.About(source))
+		return errors.New(message)
 	}
 	return nil
 }
 
-// createCopy reports whether the name in namespace now belongs to a copy of source.
-func (m mirror) createCopy(ctx context.Context, source *object, namespace string) (bool, error) {
-	// Whatever this finds, a change to it wakes the source.
-	existing, err := m.headers.Get(ctx, namespace, source.Metadata.Name)
-	if err == nil {
-		return m.isCopyOf(ctx, existing, &source.header)
-	}
-	if !errors.Is(err, sdk.ErrNotFound) {
+// hasCopy reports whether the name in namespace belongs to a copy of source. It returns ErrNotFound if the name is free.
+func (m mirror) hasCopy(ctx context.Context, source *header, namespace string, opts ...sdk.Option) (bool, error) {
+	existing, err := m.headers.Get(ctx, namespace, source.Metadata.Name, opts...)
+	if err != nil {
 		return false, err
+	}
+	return m.isCopyOf(ctx, existing, source)
+}
+
+// createCopy reports whether the name in namespace now belongs to a copy of source.
+func (m mirror) createCopy(ctx context.Context, source *object, namespace string, last *header) (bool, error) {
+	if ours, err := m.hasCopy(ctx, &source.header, namespace); !errors.Is(err, sdk.ErrNotFound) {
+		return ours, err
 	}
 	key, err := m.ensureKey(ctx)
 	if err != nil {
@@ -104,8 +165,17 @@ func (m mirror) createCopy(ctx context.Context, source *object, namespace string
 	made.Metadata.Namespace, made.Metadata.Name = namespace, source.Metadata.Name
 	made.Metadata.Annotations.Source = source.path()
 	made.Metadata.Annotations.Seal = m.seal(key, &made.header)
-	_, err = m.headers.Create(ctx, made)
-	return err == nil, err
+	if last != nil && last.Metadata.Annotations.Source == source.path() {
+		made.Metadata.Annotations.Repairs = last.Metadata.Annotations.Repairs // a repair may have deleted it
+	}
+	stored, err := m.objects.Create(ctx, made)
+	if errors.Is(err, sdk.ErrAlreadyExists) { // a source and a new namespace can both get here
+		return m.hasCopy(ctx, &source.header, namespace, sdk.Live())
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, m.acceptAdmission(ctx, key, source, stored)
 }
 
 // release deletes the copies of an object that is no longer mirrored, and then removes its finalizer.
@@ -113,7 +183,7 @@ func (m mirror) release(ctx context.Context, h *header) error {
 	if !slices.Contains(h.Metadata.Finalizers, finalizer) {
 		return nil
 	}
-	marked, err := m.headers.List(ctx, sdk.ByIndex(m.index(), h.path()))
+	marked, err := m.headers.List(ctx, sdk.ByIndex(m.index("source"), h.path()))
 	errs := []error{err}
 	for _, candidate := range marked {
 		ours, err := m.isCopyOf(ctx, candidate, h)

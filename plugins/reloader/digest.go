@@ -24,7 +24,7 @@ const (
 
 // record is the value of the annotation "seen".
 type record struct {
-	// Key identifies the key and the Deployment that the digests were made for.
+	// Key identifies the key and the workload that the digests were made for.
 	Key     string            `json:"key"`
 	Digests map[string]string `json:"digests"`
 }
@@ -34,8 +34,8 @@ func (r record) String() string {
 	return string(text)
 }
 
-// digester makes one Deployment's digests. They are keyed, so whoever reads them cannot test a guess
-// at a Secret, and they differ between Deployments and names, so equal values do not show either.
+// digester makes one workload's digests. They are keyed, so whoever reads them cannot test a guess
+// at a Secret, and they differ between workloads and names, so equal values do not show either.
 type digester struct {
 	key []byte
 	uid string
@@ -43,7 +43,7 @@ type digester struct {
 
 func (d digester) newRecord() record { return record{d.sum(), map[string]string{}} }
 
-// parse returns no digests for a record that is damaged, copied from another Deployment, or made
+// parse returns no digests for a record that is damaged, copied from another workload, or made
 // with another key: those cannot be compared, and must not look like a change.
 func (d digester) parse(text string) (r record) {
 	if json.Unmarshal([]byte(text), &r) != nil || r.Key != d.sum() {
@@ -53,6 +53,9 @@ func (d digester) parse(text string) (r record) {
 }
 
 func (d digester) of(ref reference, c *content) string {
+	if c == nil {
+		return missing
+	}
 	parts := []string{ref.String()}
 	for _, key := range slices.Sorted(maps.Keys(c.Data)) {
 		parts = append(parts, "data", key, c.Data[key])
@@ -69,6 +72,47 @@ func (d digester) sum(parts ...string) string {
 		fmt.Fprintf(mac, "%d:%s", len(part), part)
 	}
 	return hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// comparison is how a workload's references differ from its record.
+type comparison struct {
+	now     record
+	changed []string
+	// startable says that all which new Pods require is there.
+	startable bool
+	// versions is a digest of the references' resourceVersions, which moves even if a value comes back.
+	versions string
+}
+
+func (d digester) compare(ctx context.Context, w *workload) (comparison, error) {
+	before, c := d.parse(w.Metadata.Annotations.Seen), comparison{now: d.newRecord(), startable: true}
+	var versions []string
+	references := w.Spec.Template.Spec.references()
+	for _, ref := range slices.SortedFunc(maps.Keys(references), compareReferences) {
+		found, version, err := ref.get(ctx, w.Metadata.Namespace)
+		if err != nil {
+			return c, err
+		}
+		versions = append(versions, version)
+		u := references[ref]
+		// A record may have a digest of the whole object where the Pod reads only some keys. That serves once.
+		entry, compared := u.entry(ref), u.cut(found)
+		if _, known := before.Digests[entry]; !known {
+			entry, compared = ref.String(), found
+		}
+		was, known := before.Digests[entry]
+		c.startable = c.startable && u.satisfiedBy(found)
+		if known && !u.satisfiedBy(found) {
+			c.now.Digests[entry] = was // new Pods could not start, so wait until it is back
+			continue
+		}
+		c.now.Digests[u.entry(ref)] = d.of(ref, u.cut(found))
+		if known && was != d.of(ref, compared) {
+			c.changed = append(c.changed, ref.String())
+		}
+	}
+	c.versions = d.sum(versions...)
+	return c, nil
 }
 
 // key reads the key of the digests, and creates it if there is none.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/davit-run/davit/host/controlplane"
 	"github.com/davit-run/davit/sdk"
@@ -24,7 +25,9 @@ const (
 	usesBoth  = `containers: [{name: c, image: i, envFrom: [{configMapRef: {name: a}}, {secretRef: {name: a}}]}]`
 )
 
-// app is a Deployment that has opted in.
+var deployments = sdk.Kind[sdk.Object]("apps/v1", "Deployment")
+
+// app is a workload that has opted in.
 type app struct {
 	t         *testing.T
 	h         *sdktest.Harness
@@ -40,15 +43,20 @@ func deploy(t *testing.T, h *sdktest.Harness, name, pod string) *app {
 	return a
 }
 
-func (a *app) use(pod string) {
-	a.h.Apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s, labels: {reloader.davit.dev/enabled: "true"}},
-		spec: {selector: {matchLabels: {app: a}}, template: {metadata: {labels: {app: a}, annotations: {mine: kept}}, spec: {%s}}}}`, a.key.Name, pod)
-}
+const workloadYAML = `{apiVersion: apps/v1, kind: %s, metadata: {name: %s, labels: {reloader.davit.dev/enabled: "true"}},
+	spec: {selector: {matchLabels: {app: a}}, template: {metadata: {labels: {app: a}, annotations: {mine: kept}}, spec: {%s}}}}`
 
-// want checks whether the Deployment has been restarted since the last call.
+func (a *app) use(pod string) { a.h.Apply(workloadYAML, a.key.Kind, a.key.Name, pod) }
+
+// want checks whether the workload has been restarted since the last call, once the default waits have passed.
 func (a *app) want(restart bool, after string) {
 	a.t.Helper()
-	a.h.Idle()
+	a.wantIn(20*time.Second, restart, after)
+}
+
+func (a *app) wantIn(wait time.Duration, restart bool, after string) {
+	a.t.Helper()
+	a.h.Advance(wait)
 	annotations := a.h.Get(a.key).StringMap("spec.template.metadata.annotations")
 	if got := annotations[restartedAnnotation] != a.restarted; got != restart || annotations["mine"] != "kept" {
 		a.t.Errorf("after %s: restarted is %t, want %t; the template's annotations are %v", after, got, restart, annotations)
@@ -133,7 +141,6 @@ func TestAChangeThatNoWatchSawRestartsOnce(t *testing.T) {
 	h.Apply(configMap, "a", "one")
 	h.Apply(secret, "a", "one")
 	a := deploy(t, h, "a", usesBoth)
-	generation := h.Get(a.key).Int("metadata.generation")
 
 	h.StopHost()
 	h.Apply(configMap, "a", "two")
@@ -141,7 +148,11 @@ func TestAChangeThatNoWatchSawRestartsOnce(t *testing.T) {
 	h.StartHost()
 	a.want(true, "changes while no host ran")
 
-	// The patch lands, and its answer is lost.
+	h.Hold("secrets")
+	h.Apply(secret, "a", "one")
+	h.Expire("secrets")
+	h.Idle()
+	// The restart lands, and its answer is lost.
 	var lost atomic.Bool
 	defer h.Proxy().Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
 		if r.Verb != "patch" || r.Resource != "deployments" || lost.Swap(true) {
@@ -151,12 +162,10 @@ func TestAChangeThatNoWatchSawRestartsOnce(t *testing.T) {
 		forward(httptest.NewRecorder())
 		w.WriteHeader(http.StatusGatewayTimeout)
 	})()
-	h.Hold("secrets")
-	h.Apply(secret, "a", "one")
-	h.Expire("secrets")
 	a.want(true, "a change in a gap of the watch")
-	if got := h.Get(a.key).Int("metadata.generation") - generation; got != 2 || !lost.Load() {
-		t.Errorf("got %d writes, want 2; an answer was lost: %t", got, lost.Load())
+	a.want(false, "the retry of a restart that had landed")
+	if !lost.Load() {
+		t.Error("no answer was lost")
 	}
 }
 
@@ -247,6 +256,9 @@ func TestItRunsReadOnlyOnSecretsInOneNamespaceGivenAKey(t *testing.T) {
 	a.want(false, "first sight")
 	h.Apply(configMap, "a", "one")
 	a.want(true, "a reference appeared")
+	if rule := "{apiGroups: [apps], resources: [statefulsets, daemonsets], verbs: [get, list, watch, patch], namespaces: [" + h.Namespace + "]}"; !strings.Contains(h.Log(), rule) {
+		t.Errorf("the log lacks the rule %s", rule)
+	}
 }
 
 func TestTheSampleIsRestarted(t *testing.T) {
@@ -254,6 +266,7 @@ func TestTheSampleIsRestarted(t *testing.T) {
 	key := h.ApplyFile("sample.yaml")
 	h.Idle()
 	h.Patch(configMaps.Key("default", "greeting"), `data: {GREETING: hi}`)
+	h.Advance(2 * time.Second)
 	if message := h.WaitEvent(key, "Restarted"); !strings.Contains(message, "ConfigMap/greeting") {
 		t.Errorf("the Event does not name the ConfigMap: %s", message)
 	}

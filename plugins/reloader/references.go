@@ -2,34 +2,19 @@ package main
 
 import (
 	"context"
+	"maps"
+	"path"
 	"slices"
 	"strings"
-)
 
-type deployment struct {
-	Metadata struct {
-		Namespace   string `json:"namespace"`
-		UID         string `json:"uid"`
-		Annotations struct {
-			Seen string `json:"reloader.davit.dev/seen,omitempty"`
-		} `json:"annotations"`
-	} `json:"metadata"`
-	Spec struct {
-		Template struct {
-			Metadata struct {
-				Annotations struct {
-					RestartedAt string `json:"reloader.davit.dev/restartedAt,omitempty"`
-				} `json:"annotations"`
-			} `json:"metadata"`
-			Spec podSpec `json:"spec"`
-		} `json:"template"`
-	} `json:"spec"`
-}
+	"github.com/davit-run/davit/sdk"
+)
 
 type podSpec struct {
 	InitContainers []container `json:"initContainers"`
 	Containers     []container `json:"containers"`
 	Volumes        []struct {
+		Name string `json:"name"`
 		source
 		Projected struct {
 			Sources []source `json:"sources"`
@@ -38,6 +23,10 @@ type podSpec struct {
 }
 
 type container struct {
+	Mounts []struct {
+		Name    string `json:"name"`
+		SubPath string `json:"subPath"`
+	} `json:"volumeMounts"`
 	Env []struct {
 		ValueFrom struct {
 			ConfigMap selector `json:"configMapKeyRef"`
@@ -59,58 +48,145 @@ type selector struct {
 	Name       string `json:"name"`
 	SecretName string `json:"secretName"` // in place of name, in a volume
 	Optional   bool   `json:"optional"`
+	Key        string `json:"key"`   // of a variable
+	Items      []item `json:"items"` // of a volume
 }
 
-// reference names a ConfigMap or Secret beside a Deployment.
+type item struct {
+	Key  string `json:"key"`
+	Path string `json:"path"`
+}
+
+// reference names a ConfigMap or Secret beside a workload.
 type reference struct{ kind, name string }
 
 func (r reference) String() string { return r.kind + "/" + r.name }
 
 func compareReferences(a, b reference) int { return strings.Compare(a.String(), b.String()) }
 
-func (r reference) get(ctx context.Context, namespace string) (*content, error) {
-	if r.kind == "Secret" {
-		return secrets.Get(ctx, namespace, r.name)
+// get returns nil and no version for an object that does not exist.
+func (r reference) get(ctx context.Context, namespace string) (c *content, version string, err error) {
+	found, err := sdk.Kind[versioned]("v1", r.kind).Get(ctx, namespace, r.name)
+	if err != nil {
+		return nil, "", sdk.IgnoreNotFound(err)
 	}
-	return configMaps.Get(ctx, namespace, r.name)
+	return &found.content, found.Metadata.Version, nil
 }
 
-// need says whether a Pod can start without a reference.
-type need int
+// use is what a Pod takes from a reference.
+type use struct {
+	// whole says that it reads every key, and required that it cannot start without the object.
+	whole, required bool
+	// keys holds the keys that it reads by name, and whether it cannot start without each.
+	keys map[string]bool
+}
 
-const (
-	optional need = iota
-	required
-)
+// entry names the use in a record. A use of other keys has another entry, and so is no change of content.
+func (u *use) entry(ref reference) string {
+	if u.whole {
+		return ref.String()
+	}
+	return ref.String() + "[" + strings.Join(slices.Sorted(maps.Keys(u.keys)), ",") + "]"
+}
 
-func (p podSpec) references() map[reference]need {
-	found := map[reference]need{}
-	add := func(s source) {
+// cut returns the part of c that the Pod reads. A nil c stands for an object that does not exist.
+func (u *use) cut(c *content) *content {
+	if u.whole {
+		return c
+	}
+	if c == nil {
+		return new(content)
+	}
+	part := &content{maps.Clone(c.Data), maps.Clone(c.BinaryData)}
+	unused := func(key, _ string) bool {
+		_, used := u.keys[key]
+		return !used
+	}
+	maps.DeleteFunc(part.Data, unused)
+	maps.DeleteFunc(part.BinaryData, unused)
+	return part
+}
+
+// satisfiedBy reports whether a Pod can start with c.
+func (u *use) satisfiedBy(c *content) bool {
+	if c == nil {
+		return !u.required
+	}
+	for key, required := range u.keys {
+		_, text := c.Data[key]
+		_, binary := c.BinaryData[key]
+		if required && !text && !binary {
+			return false
+		}
+	}
+	return true
+}
+
+// add takes in one selector. If subPaths is not nil, only those paths of its volume are mounted.
+func (u *use) add(s selector, subPaths []string) {
+	u.required = u.required || !s.Optional
+	read := func(key string, required bool) { u.keys[key] = u.keys[key] || required }
+	switch {
+	case s.Key != "":
+		read(s.Key, !s.Optional)
+	case len(s.Items) > 0:
+		for _, item := range s.Items {
+			if subPaths == nil || slices.ContainsFunc(subPaths, func(sub string) bool { return strings.HasPrefix(path.Clean(item.Path)+"/", sub+"/") }) {
+				read(item.Key, !s.Optional)
+			}
+		}
+	case subPaths != nil:
+		for _, key := range subPaths {
+			read(key, false)
+		}
+	default:
+		u.whole = true
+	}
+}
+
+// subPaths returns the paths of a volume that are mounted, or nil unless every mount names one.
+func (p podSpec) subPaths(volume string) (paths []string) {
+	for _, c := range slices.Concat(p.InitContainers, p.Containers) {
+		for _, mount := range c.Mounts {
+			sub := path.Clean(mount.SubPath)
+			switch {
+			case mount.Name != volume:
+			case sub == "." || strings.HasPrefix(sub, ".."): // the kubelet's own ..data holds every key
+				return nil
+			default:
+				paths = append(paths, sub)
+			}
+		}
+	}
+	return paths
+}
+
+func (p podSpec) references() map[reference]*use {
+	found := map[reference]*use{}
+	add := func(s source, subPaths []string) {
 		for kind, s := range map[string]selector{"ConfigMap": s.ConfigMap, "Secret": s.Secret} {
 			// A volume may have a name that no object can have, and that the host would refuse to get.
 			ref := reference{kind, s.Name + s.SecretName}
 			if !possibleName(ref.name) {
 				continue
 			}
-			if !s.Optional || found[ref] == required {
-				found[ref] = required
-			} else {
-				found[ref] = optional
+			if found[ref] == nil {
+				found[ref] = &use{keys: map[string]bool{}}
 			}
+			found[ref].add(s, subPaths)
 		}
 	}
 	for _, v := range p.Volumes {
-		add(v.source)
-		for _, s := range v.Projected.Sources {
-			add(s)
+		for _, s := range append(v.Projected.Sources, v.source) {
+			add(s, p.subPaths(v.Name))
 		}
 	}
 	for _, c := range slices.Concat(p.InitContainers, p.Containers) {
 		for _, e := range c.Env {
-			add(source(e.ValueFrom))
+			add(source(e.ValueFrom), nil)
 		}
 		for _, e := range c.EnvFrom {
-			add(source(e))
+			add(source(e), nil)
 		}
 	}
 	return found

@@ -15,15 +15,21 @@ import (
 const (
 	restartedAt  = `spec.template.metadata.annotations.reloader\.davit\.dev/restartedAt`
 	memberLabel  = "example.davit.dev/member"
-	notRestarted = "no restart of the Deployment greeter"
+	notRestarted = "no restart of the Deployment greeter, or of keyed"
 
-	// workloads adds to the plugins' samples a Deployment whose ConfigMap the test edits.
+	// workloads adds to the plugins' samples a Deployment whose ConfigMap the test edits, and one that reads a single key.
 	workloads = `
 {apiVersion: v1, kind: ConfigMap, metadata: {name: edited, namespace: default}}
 ---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: edited, namespace: default, labels: {reloader.davit.dev/enabled: "true"}},
  spec: {selector: {matchLabels: {app: edited}}, template: {metadata: {labels: {app: edited}},
-  spec: {containers: [{name: web, image: nginx, envFrom: [{configMapRef: {name: edited}}]}]}}}}`
+  spec: {containers: [{name: web, image: nginx, envFrom: [{configMapRef: {name: edited}}]}]}}}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: keyed, namespace: default}, data: {a: x, b: z}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: keyed, namespace: default, labels: {reloader.davit.dev/enabled: "true"}},
+ spec: {selector: {matchLabels: {app: keyed}}, template: {metadata: {labels: {app: keyed}},
+  spec: {containers: [{name: web, image: nginx, env: [{name: A, valueFrom: {configMapKeyRef: {name: keyed, key: a}}}]}]}}}}`
 )
 
 // Objects of the samples, and what the plugins make of them.
@@ -32,6 +38,7 @@ var (
 	served    = object("apps/v1", "Deployment", "hello")
 	untouched = object("apps/v1", "Deployment", "greeter")
 	edited    = object("apps/v1", "Deployment", "edited")
+	keyed     = object("apps/v1", "Deployment", "keyed")
 	roster    = object("v1", "ConfigMap", "roster")
 	source    = object("v1", "ConfigMap", "endpoints")
 	mirrored  = abi.Key{APIVersion: "v1", Kind: "ConfigMap", Namespace: "team-web", Name: "endpoints"}
@@ -85,11 +92,17 @@ func (s *site) stored() names {
 	} {
 		objects = append(objects, s.await(key, "metadata.uid", gjson.Result.Exists))
 	}
-	found := names{notRestarted: !s.Get(untouched).Get(restartedAt).Exists()}
+	found := names{notRestarted: s.isAtRest(untouched) && s.isAtRest(keyed)}
 	for _, o := range objects {
 		found[o.Get("[metadata.namespace,metadata.name,metadata.uid,data.key]").Raw] = true
 	}
 	return found
+}
+
+// isAtRest reports whether reloader has neither restarted a Deployment nor means to.
+func (s *site) isAtRest(key abi.Key) bool {
+	o := s.Get(key)
+	return !o.Get(restartedAt).Exists() && !o.Get(`metadata.annotations.reloader\.davit\.dev/state`).Exists()
 }
 
 // await waits until the value at a gjson path passes a test, and returns the object.

@@ -38,7 +38,7 @@ type site struct {
 	flags []string
 }
 
-// An upgrade in its two steps: first the host, and then the plugins.
+// An upgrade in its steps: first the host, then the plugins' modules, and then their manifests.
 func TestAClusterThatTheReleaseSetUpIsUpgraded(t *testing.T) {
 	s := newSite(t)
 	plugins := s.install(release)
@@ -48,7 +48,7 @@ func TestAClusterThatTheReleaseSetUpIsUpgraded(t *testing.T) {
 	}
 	p := s.start(release, plugins)
 	s.exercise(p, 1)
-	for _, deployment := range []abi.Key{untouched, edited} {
+	for _, deployment := range []abi.Key{untouched, edited, keyed} {
 		s.await(deployment, `metadata.annotations.reloader\.davit\.dev/seen`, gjson.Result.Exists)
 	}
 	stored, metrics := s.stored(), metricNames(t, p)
@@ -63,7 +63,7 @@ func TestAClusterThatTheReleaseSetUpIsUpgraded(t *testing.T) {
 	step := func(n int, what, plugins string) *hosttest.Process {
 		t.Log(what)
 		// Only a reloader that understands the last one's record can know of an edit made while no host ran.
-		s.Patch(edited, `spec: {template: {metadata: {annotations: null}}}`)
+		s.Patch(edited, `{metadata: {annotations: {reloader.davit.dev/state: null}}, spec: {template: {metadata: {annotations: null}}}}`)
 		s.Patch(object("v1", "ConfigMap", "edited"), fmt.Sprintf(`data: {step: "%d"}`, n))
 		p := s.start(current, plugins)
 		s.await(edited, restartedAt, gjson.Result.Exists)
@@ -76,7 +76,13 @@ func TestAClusterThatTheReleaseSetUpIsUpgraded(t *testing.T) {
 	t.Run("metrics", func(t *testing.T) { wantMetrics(t, metrics, p) })
 	p.Terminate()
 
-	p = step(3, "this host, with this tree's plugins", s.install(current))
+	p = step(3, "this tree's modules, with the release's manifests and rights", withModulesOf(t, current, plugins))
+	hosttest.Eventually(t, "reloader says which rule its other kinds need", func() bool {
+		return strings.Contains(p.Log(), "{apiGroups: [apps], resources: [statefulsets, daemonsets], verbs: [get, list, watch, patch]}")
+	})
+	p.Terminate()
+
+	p = step(4, "this host, with this tree's plugins", s.install(current))
 	s.Delete(source) // it has the finalizer that the release's mirror gave it
 	s.awaitGone(source)
 	s.awaitGone(mirrored)
@@ -109,6 +115,17 @@ func (s *site) install(r tree) string {
 	s.ApplyAll(run(t, "", r.davit(), "manifests", "--namespace", s.NS, image))
 	s.awaitServed(website)
 	s.awaitServed(abi.Key{APIVersion: "janitor.davit.dev/v1alpha1", Kind: "CleanupPolicy"})
+	return dir
+}
+
+// withModulesOf returns a copy of a plugin folder that has a tree's modules.
+func withModulesOf(t *testing.T, r tree, plugins string) string {
+	dir := t.TempDir()
+	hosttest.Must(t, os.CopyFS(dir, os.DirFS(plugins)))
+	for _, name := range inFolder {
+		module := filepath.Join(name, name+".wasm")
+		hosttest.Must(t, os.WriteFile(filepath.Join(dir, module), []byte(r.read(t, "bin/plugins/"+module)), 0o600))
+	}
 	return dir
 }
 
