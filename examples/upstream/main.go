@@ -11,19 +11,43 @@ import (
 	"github.com/davit-run/davit/sdk"
 )
 
+// An Upstream gives an outside host a Service of the same name.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",message="the name must also suit a Service"
+// +kubebuilder:printcolumn:name=Address,type=string,JSONPath=`.spec.address`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type upstreamV1 struct {
 	sdk.Meta `json:"metadata"`
 	Spec     struct {
+		// A host name and a port, as host:port.
+		// +kubebuilder:validation:MaxLength=259
+		// +kubebuilder:validation:Pattern=`^[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?(\.[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*:[1-9][0-9]{0,4}$`
 		Address string `json:"address"`
 	} `json:"spec"`
 	Status sdk.Status `json:"status"`
 }
 
+// An Upstream gives an outside host a Service of the same name.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:storageversion
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')",message="the name must also suit a Service"
+// +kubebuilder:printcolumn:name=Host,type=string,JSONPath=`.spec.host`
+// +kubebuilder:printcolumn:name=Port,type=integer,JSONPath=`.spec.port`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type upstream struct {
 	sdk.Meta `json:"metadata"`
 	Spec     struct {
+		// A host name. It is stored in lower case.
+		// +kubebuilder:validation:MaxLength=253
+		// +kubebuilder:validation:Pattern=`^[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?(\.[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*$`
 		Host string `json:"host"`
-		Port int    `json:"port"`
+		// +kubebuilder:validation:Minimum=1
+		// +kubebuilder:validation:Maximum=65535
+		Port int `json:"port"`
 	} `json:"spec"`
 	Status sdk.Status `json:"status"`
 }
