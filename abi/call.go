@@ -4,6 +4,9 @@ import "encoding/json"
 
 // Call is the argument of davit_call. Exactly one field is set.
 type Call struct {
+	Discover *Discover `json:"discover,omitempty"` // Reply.Object
+	Cache    *Cache    `json:"cache,omitempty"`    // empty Reply
+
 	Watch   *Watch   `json:"watch,omitempty"`   // Reply.Watch
 	Unwatch *Unwatch `json:"unwatch,omitempty"` // empty Reply
 	Get     *Get     `json:"get,omitempty"`     // Reply.Object
@@ -68,6 +71,9 @@ type List struct {
 
 // IndexMatch selects the objects that have Value at the path of an index of one of the plugin's watches.
 // Numbers and booleans match their JSON text.
+//
+// A computed index gives those that have Value and perhaps others, whose values the host does not know yet.
+// The plugin must check each.
 type IndexMatch struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
@@ -96,6 +102,12 @@ type Write struct {
 	ResourceVersion string `json:"resourceVersion,omitempty"`
 	// Propagation, for delete, defaults to the kind's own policy.
 	Propagation Propagation `json:"propagation,omitempty"`
+	// GracePeriodSeconds, for delete, defaults to the object's own.
+	GracePeriodSeconds *int64 `json:"gracePeriodSeconds,omitempty"`
+	// FieldManager defaults to the plugin's name. An apply that gives one may hold finalizers.
+	FieldManager string `json:"fieldManager,omitempty"`
+	// FieldValidation is Ignore, Warn (the default) or Strict, for fields that the kind does not have.
+	FieldValidation string `json:"fieldValidation,omitempty"`
 	// Fields lists the paths of the result to copy.
 	Fields []string `json:"fields,omitempty"`
 }

@@ -20,6 +20,9 @@ type InitResponse struct {
 	Watches     []Watch      `json:"watches,omitempty"`
 	// Webhooks needs FeatureWebhooks. A plugin has at least one controller or webhook.
 	Webhooks []Webhook `json:"webhooks,omitempty"`
+	// Stateful is for a guest that keeps state in memory. Its reconciles and calls of davit_map run one at a time,
+	// and so mostly on one instance, and each Request has a Turn.
+	Stateful bool `json:"stateful,omitempty"`
 	// Error, if set, says why the plugin cannot run, such as a config that makes no sense.
 	Error string `json:"error,omitempty"`
 }
@@ -28,6 +31,8 @@ type InitResponse struct {
 type Controller struct {
 	// Name is unique in the plugin: up to 63 letters, digits, '-', '_' and '.'.
 	Name string `json:"name"`
+	// Concurrency, if set, is the most of its keys that run at once, within the manifest's limit for the plugin.
+	Concurrency int `json:"concurrency,omitempty"`
 	// Fields lists the paths of a request's objects that are copied to the guest. Empty means all.
 	Fields []string `json:"fields,omitempty"`
 	// ResyncMillis, if set, is the period at which every key is reconciled again. At least 1000.

@@ -11,6 +11,8 @@ type Request struct {
 	Key        Key    `json:"key"`
 	// TimeoutMillis is the manifest's limit on the time of a reconcile.
 	TimeoutMillis int64 `json:"timeoutMillis,omitempty"`
+	// Turn counts the reconciles of a Stateful version, from 1. An instance that finds a gap has missed some.
+	Turn uint64 `json:"turn,omitempty"`
 	// Causes lists up to eight of the reasons for this reconcile. They are for diagnosis: a reconcile
 	// must do the same whatever woke it.
 	Causes []Cause `json:"causes,omitempty"`
@@ -71,6 +73,8 @@ type Result struct {
 	AfterMillis int64 `json:"afterMillis,omitempty"`
 	// Message says what went wrong, for OutcomeRetry and OutcomeTerminal.
 	Message string `json:"message,omitempty"`
+	// Replay wakes every key of the plugin, as at the start of a term.
+	Replay bool `json:"replay,omitempty"`
 }
 
 // Outcome says what happens to a key after a reconcile.

@@ -9,12 +9,15 @@ type Watch struct {
 	// Name is unique among the watches of davit_init, or among those of the key that registers it.
 	Name string `json:"name"`
 	// Controller is the one whose keys the watch wakes. In a Call it defaults to the running one.
+	// A watch of davit_init with WakeNone may have none, and every controller then waits for it.
 	Controller string `json:"controller,omitempty"`
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 
 	// Namespaces narrows the watch. Empty means all.
 	Namespaces []string `json:"namespaces,omitempty"`
+	// AnyScope makes Namespaces apply only if the kind turns out to be namespaced.
+	AnyScope bool `json:"anyScope,omitempty"`
 	// ObjectName narrows the watch to one name. With WakeSelf, and Namespaces set or a cluster-scoped
 	// kind, that key is reconciled at the start of every term even if the object is absent.
 	ObjectName    string `json:"objectName,omitempty"`
@@ -32,6 +35,15 @@ type Watch struct {
 	Optional bool `json:"optional,omitempty"`
 	// Echoes wakes a key for its own writes too.
 	Echoes bool `json:"echoes,omitempty"`
+
+	// The rest is for watches of davit_init, and needs ExportMap.
+
+	// Filtered offers each update to davit_map, which may skip it. Creations and deletions always wake.
+	Filtered bool `json:"filtered,omitempty"`
+	// ComputedIndexes names the indexes whose values davit_map gives.
+	ComputedIndexes []string `json:"computedIndexes,omitempty"`
+	// Fields lists the paths of objects that are copied to davit_map. Empty means all.
+	Fields []string `json:"fields,omitempty"`
 }
 
 // Wake says which keys an event queues.
@@ -62,6 +74,7 @@ const (
 	WakeAnnotation WakeMode = "annotation" // the key named in an annotation
 	WakeKey        WakeMode = "key"        // one fixed key
 	WakeReaders    WakeMode = "readers"    // the keys whose last reconcile got the object or ran a list that matches it
+	WakeMap        WakeMode = "map"        // the keys that davit_map gives
 	WakeNone       WakeMode = "none"       // nobody: the watch only serves reads
 )
 

@@ -26,6 +26,13 @@ type WebhookGuest interface {
 	Webhook(ctx context.Context, request []byte, call Call) ([]byte, error)
 }
 
+// MapGuest is a Guest whose watches may need davit_map.
+type MapGuest interface {
+	Guest
+	// Map runs davit_map.
+	Map(ctx context.Context, request []byte, call Call) ([]byte, error)
+}
+
 // Call serves a guest's davit_call: it takes an abi.Call and returns an abi.Reply, both as JSON.
 type Call = engine.Call
 
@@ -36,6 +43,11 @@ func (g nativeGuest) Invoke(ctx context.Context, export string, input []byte, ca
 	switch export {
 	case abi.ExportInit:
 		return g.Init(ctx, input, call)
+	case abi.ExportMap:
+		if guest, ok := g.Guest.(MapGuest); ok {
+			return guest.Map(ctx, input, call)
+		}
+		return nil, errors.New("the native guest is not a host.MapGuest")
 	case abi.ExportWebhook:
 		if guest, ok := g.Guest.(WebhookGuest); ok {
 			return guest.Webhook(ctx, input, call)

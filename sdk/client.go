@@ -133,6 +133,11 @@ func (op operation) list(kind Key) iter.Seq2[[]byte, error] {
 	if args.Limit <= 0 {
 		args.Limit = defaultPageSize
 	}
+	// The host also gives the objects whose values it does not know yet.
+	index, computed := op.session.plugin.computedIndex(kind, op.index)
+	if computed {
+		args.Fields = unionOf(args.Fields, index.layout.fields)
+	}
 	namespaces := op.watch.Namespaces
 	slices.Sort(namespaces)
 	if len(namespaces) == 0 || namespaces[0] == "" {
@@ -151,6 +156,11 @@ func (op operation) list(kind Key) iter.Seq2[[]byte, error] {
 					return
 				}
 				for c := rawjson.Items(r.items); c.Next(); {
+					if computed {
+						if values, _ := index.call(c.Value); !slices.Contains(values, op.index.Value) { // an error was logged when it was indexed
+							continue
+						}
+					}
 					if !yield(c.Value, nil) {
 						return
 					}

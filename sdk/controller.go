@@ -28,6 +28,7 @@ type controller struct {
 	backoff     *abi.Backoff
 	terminating bool
 	watches     []abi.Watch
+	funcs       []watchFuncs // one for each of watches
 	finalizer   string
 	err         error
 
@@ -45,6 +46,7 @@ type controller struct {
 func For[T any](kind Client[T], reconcile func(context.Context, *T) (Result, error), opts ...Option) *Controller[T] {
 	c, o := newController(strings.ToLower(kind.kind), "For", useController|useInitWatch, reconcile, opts)
 	c.spec.kind, c.spec.watches = kind, []abi.Watch{o.watchOf(kind, WakeSelf())}
+	c.spec.funcs = []watchFuncs{o.funcs}
 	if o.watch.MetadataOnly && o.write.Fields == nil {
 		c.spec.fields = metadataOf(c.spec.fields)
 	}
@@ -130,10 +132,11 @@ func (c *Controller[T]) Owns(kind AnyKind, opts ...Option) *Controller[T] {
 
 // Watches adds a watch that lives as long as the plugin. The controller does not run until it is
 // synced, unless it is [Optional]. It also takes [InNamespaces], [ObjectName], [LabelSelector],
-// [FieldSelector], [Changes], [Index], [MetadataOnly] and [Echoes].
+// [FieldSelector], [Changes], [Filter], [Index], [IndexFunc], [MetadataOnly] and [Echoes].
 func (c *Controller[T]) Watches(kind AnyKind, wake Wake, opts ...Option) *Controller[T] {
 	o := c.spec.applyOptions("Owns or Watches", useInitWatch, opts)
 	c.spec.watches = append(slices.Clip(c.spec.watches), o.watchOf(kind, wake))
+	c.spec.funcs = append(slices.Clip(c.spec.funcs), o.funcsOf(wake))
 	return c
 }
 

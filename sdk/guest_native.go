@@ -28,6 +28,9 @@ func (p *plugin) reconcileNatively(ctx context.Context, request []byte, call nat
 	if bytes.HasPrefix(request, []byte(`{"webhook":`)) {
 		return p.review(ctx, s, bytes.Clone(request))
 	}
+	if bytes.HasPrefix(request, []byte(`{"watch":`)) {
+		return p.mapAll(ctx, s, bytes.Clone(request))
+	}
 	return p.reconcile(ctx, s, bytes.Clone(request))
 }
 

@@ -30,9 +30,10 @@ const (
 
 // An instance runs one export at a time.
 var (
-	instance = new(plugin)
-	running  *session
-	received int // bytes, in the running export
+	instance  = new(plugin)
+	restingGC = leanGC
+	running   *session
+	received  int // bytes, in the running export
 )
 
 func init() {
@@ -48,6 +49,10 @@ func runningSession() *session { return running }
 func davitInit() int32 {
 	var output []byte
 	instance, output = initialise(enter())
+	if instance.extension != nil { // whole objects are decoded, and the module's data dwarfs the heap
+		restingGC = normalGC
+		debug.SetGCPercent(restingGC)
+	}
 	return leave(output)
 }
 
@@ -65,6 +70,12 @@ func davitWebhook() int32 {
 	return leave(instance.review(context.Background(), running, input))
 }
 
+//go:wasmexport davit_map
+func davitMap() int32 {
+	input := enter()
+	return leave(instance.mapAll(context.Background(), running, input))
+}
+
 func enter() []byte {
 	running = &session{host: callHost}
 	return read(directRead(0, 0))
@@ -73,7 +84,7 @@ func enter() []byte {
 func leave(output []byte) int32 {
 	running.close()
 	if received > largeInput {
-		debug.SetGCPercent(leanGC)
+		debug.SetGCPercent(restingGC)
 	}
 	running, received = nil, 0
 	directReturn(address(output), uint64(len(output)))

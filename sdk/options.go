@@ -41,6 +41,7 @@ const (
 type options struct {
 	watch       abi.Watch // also the scope of a list, and the controller of an enqueue
 	write       abi.Write // also the fields and subresource of a read
+	funcs       watchFuncs
 	index       *abi.IndexMatch
 	pageSize    int64
 	after       time.Duration
@@ -94,7 +95,7 @@ func and(a, b string) string {
 	return a + "," + b
 }
 
-// ByIndex narrows a list to the objects that have value in an [Index] of one of the plugin's watches.
+// ByIndex narrows a list to the objects that have value in an [Index] or [IndexFunc] of one of the plugin's watches.
 func ByIndex(name, value string) Option {
 	return Option{"ByIndex", useList, func(o *options) { o.index = &abi.IndexMatch{Name: name, Value: value} }}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/sdk/internal/diff"
+	"github.com/davit-run/davit/sdk/internal/extension"
 	"github.com/davit-run/davit/sdk/internal/rawjson"
 )
 
@@ -29,6 +30,10 @@ var declared struct {
 type plugin struct {
 	controllers []controller
 	webhooks    []webhook
+	// funcs holds the functions of watches, by name.
+	funcs map[string]*watchFuncs
+	// extension serves what sdkctrl declared, if the plugin uses that.
+	extension extension.Invoke
 }
 
 // initialise serves davit_init.
@@ -38,8 +43,15 @@ func initialise(input []byte) (*plugin, []byte) {
 	if err == nil {
 		response, err = p.describe()
 	}
+	features := rawjson.Strings(rawjson.Get(input, "features"))
 	if err == nil {
-		response.Webhooks, err = p.describeWebhooks(rawjson.Strings(rawjson.Get(input, "features")))
+		response.Webhooks, err = p.describeWebhooks(features)
+	}
+	if err == nil && len(p.funcs) > 0 && !slices.Contains(features, abi.FeatureMap) {
+		err = fmt.Errorf("WakeMap, Filter and IndexFunc need the feature %q, which this host lacks: upgrade the host", abi.FeatureMap)
+	}
+	if err == nil && extension.Start != nil {
+		p.extension, err = extension.Start(input, &response)
 	}
 	if err != nil {
 		p, response = new(plugin), abi.InitResponse{Error: err.Error()}
@@ -69,7 +81,7 @@ func configure(config []byte) (*plugin, error) {
 			return nil, err
 		}
 	}
-	return &plugin{snapshot(), copyWebhooks()}, nil
+	return &plugin{controllers: snapshot(), webhooks: copyWebhooks(), funcs: map[string]*watchFuncs{}}, nil
 }
 
 func snapshot() []controller {
@@ -81,7 +93,7 @@ func snapshot() []controller {
 }
 
 func (p *plugin) describe() (response abi.InitResponse, err error) {
-	if len(p.controllers)+len(p.webhooks) == 0 {
+	if len(p.controllers)+len(p.webhooks) == 0 && extension.Start == nil {
 		return response, errors.New("the plugin declares no controller or webhook: call sdk.For in an init function, since main does not run")
 	}
 	watchNames := map[string]int{}
@@ -94,11 +106,17 @@ func (p *plugin) describe() (response abi.InitResponse, err error) {
 			c.fields = append(slices.Clip(c.fields), finalizersPath)
 		}
 		response.Controllers = append(response.Controllers, abi.Controller{Name: c.name, Fields: c.fields, ResyncMillis: millis(c.resync), Backoff: c.backoff})
-		for _, w := range c.watches {
+		for i, w := range c.watches {
 			w.Controller, w.Name = c.name, strings.ToLower(w.Kind)
 			watchNames[w.Name]++
 			if watchNames[w.Name] > 1 {
 				w.Name += "-" + strconv.Itoa(watchNames[w.Name])
+			}
+			funcs := c.funcs[i]
+			if used, err := funcs.describe(&w); err != nil {
+				return response, fmt.Errorf("controller %s: %w", c.name, err)
+			} else if used {
+				p.funcs[w.Name] = &funcs
 			}
 			response.Watches = append(response.Watches, w)
 		}
@@ -135,7 +153,8 @@ func (p *plugin) find(name string) *controller {
 func (p *plugin) reconcile(ctx context.Context, s *session, input []byte) []byte {
 	r := s.parseRequest(input)
 	c := p.find(r.controller)
-	if c == nil {
+	s.plugin = p
+	if c == nil && p.extension == nil {
 		return encodeResult(Done, Terminal(fmt.Errorf("the plugin has no controller %q", r.controller)))
 	}
 	if s.timeout > 0 {
@@ -143,6 +162,9 @@ func (p *plugin) reconcile(ctx context.Context, s *session, input []byte) []byte
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, s.timeout-min(s.timeout/10, time.Second))
 		defer cancel()
+	}
+	if c == nil {
+		return p.extension(s.attach(ctx), abi.ExportReconcile, input, s.exchange)
 	}
 	return encodeResult(c.run(s.attach(ctx), s, r))
 }

@@ -20,6 +20,7 @@ type session struct {
 	causes []byte
 	// timeout is the host's limit on the export. A host that states none cannot leave a request pending.
 	timeout time.Duration
+	plugin  *plugin
 
 	mu      sync.Mutex
 	host    func(request []byte) []byte // returns a reply that the caller owns; nil once the export has returned

@@ -2,15 +2,19 @@ package sdk
 
 import (
 	"context"
+	"errors"
 
 	"github.com/davit-run/davit/abi"
 )
 
 // Wake says which keys the events of a watch queue.
-type Wake struct{ spec abi.Wake }
+type Wake struct {
+	spec   abi.Wake
+	mapper *function[func(context.Context, []byte) ([]Key, error)]
+}
 
 // WakeSelf queues the key of the object itself.
-func WakeSelf() Wake { return Wake{abi.Wake{Mode: abi.WakeSelf}} }
+func WakeSelf() Wake { return Wake{spec: abi.Wake{Mode: abi.WakeSelf}} }
 
 // WakeOwner queues the object's controlling owner if it is of the given kind, whether or not it exists.
 func WakeOwner(owner AnyKind) Wake { return wakeKind(abi.WakeOwner, owner, "") }
@@ -31,14 +35,14 @@ func WakeAnnotation(kind AnyKind, annotation string) Wake {
 }
 
 // WakeKey queues one fixed key.
-func WakeKey(key Key) Wake { return Wake{abi.Wake{Mode: abi.WakeKey, Key: &key}} }
+func WakeKey(key Key) Wake { return Wake{spec: abi.Wake{Mode: abi.WakeKey, Key: &key}} }
 
 // WakeReaders queues the keys whose last reconcile got the object, even if it found nothing, or ran
 // a list that the object's old or new state matches.
-func WakeReaders() Wake { return Wake{abi.Wake{Mode: abi.WakeReaders}} }
+func WakeReaders() Wake { return Wake{spec: abi.Wake{Mode: abi.WakeReaders}} }
 
 // WakeNone queues nothing: the watch only serves reads.
-func WakeNone() Wake { return Wake{abi.Wake{Mode: abi.WakeNone}} }
+func WakeNone() Wake { return Wake{spec: abi.Wake{Mode: abi.WakeNone}} }
 
 // In makes [WakeLabel] or [WakeAnnotation] look for a bare name in namespace, not beside the object.
 func (w Wake) In(namespace string) Wake {
@@ -48,7 +52,7 @@ func (w Wake) In(namespace string) Wake {
 
 func wakeKind(mode abi.WakeMode, kind AnyKind, from string) Wake {
 	key := kind.Key("", "")
-	return Wake{abi.Wake{Mode: mode, APIVersion: key.APIVersion, Kind: key.Kind, From: from}}
+	return Wake{spec: abi.Wake{Mode: mode, APIVersion: key.APIVersion, Kind: key.Kind, From: from}}
 }
 
 // ObjectName narrows a watch to one name. If the watch wakes the object itself, and has
@@ -112,6 +116,9 @@ func watch(ctx context.Context, kind AnyKind, name string, wake Wake, opts []Opt
 	o, err := applyOptions("Watch", useRuntimeWatch, opts)
 	if err != nil {
 		return state, err
+	}
+	if wake.mapper != nil {
+		return state, Terminal(errors.New("sdk.WakeMap is for watches that a controller declares"))
 	}
 	w := o.watchOf(kind, wake)
 	w.Name = name

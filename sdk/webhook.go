@@ -79,12 +79,16 @@ func (p *plugin) review(ctx context.Context, s *session, input []byte) []byte {
 		}
 	}
 	w := p.findWebhook(name)
-	if w == nil {
+	if w == nil && p.extension == nil {
 		return encodeWebhookError("the plugin has no webhook " + strconv.Quote(name))
 	}
 	// The context ends before the host stops the guest, so that the handler's error still gets out.
 	ctx, cancel := context.WithTimeout(ctx, s.timeout-min(s.timeout/10, time.Second))
 	defer cancel()
+	if w == nil {
+		return p.extension(s.attach(ctx), abi.ExportWebhook, input, s.exchange)
+	}
+	s.plugin = p
 	output, err := w.serve(s.attach(ctx), s, w, request)
 	if err != nil {
 		return encodeWebhookError(err.Error())

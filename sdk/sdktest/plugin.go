@@ -136,6 +136,10 @@ func (g *nativeGuest) Webhook(ctx context.Context, request []byte, call host.Cal
 	return g.Reconcile(ctx, request, call)
 }
 
+func (g *nativeGuest) Map(ctx context.Context, request []byte, call host.Call) ([]byte, error) {
+	return g.Reconcile(ctx, request, call)
+}
+
 func (g *nativeGuest) Close() {}
 
 // fault makes a panic fail one call, as it does in Wasm.

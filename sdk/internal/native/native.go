@@ -10,8 +10,8 @@ import (
 // Call serves davit_call.
 type Call = func(ctx context.Context, request []byte) (reply []byte)
 
-// Reconcile is davit_reconcile of one initialised plugin, and its davit_webhook for a request of that
-// export. It is safe for concurrent use.
+// Reconcile is davit_reconcile of one initialised plugin, and its davit_webhook or davit_map for a request
+// of that export. It is safe for concurrent use.
 type Reconcile func(ctx context.Context, request []byte, call Call) []byte
 
 // Init is davit_init. Package sdk sets it when it is not compiled to Wasm.

@@ -51,6 +51,7 @@ type deployment struct {
 
 type config struct {
 	Greeting string `json:"greeting"`
+	Mapping  bool   `json:"mapping"`
 }
 
 var (
@@ -62,6 +63,9 @@ var (
 
 func init() {
 	sdk.Configure(config{Greeting: "hello"}, func(c config) error {
+		if c.Mapping {
+			declareMapping()
+		}
 		sdk.For(probes, c.reconcile, sdk.LabelSelector("!ignored"), sdk.Changes("spec")).
 			Finalizer(finalizer, func(ctx context.Context, p *probe) (sdk.Result, error) {
 				if p.Spec.Hold {

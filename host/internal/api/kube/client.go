@@ -83,6 +83,8 @@ type Request struct {
 	Body        []byte
 	// Fence, for a write, is asked before every attempt, and its error ends the request.
 	Fence func() error
+	// document, if set, is the whole path.
+	document string
 }
 
 var methods = map[string]string{

@@ -69,6 +69,9 @@ func checkSubresource(name string) error {
 }
 
 func (r *Request) path() (string, error) {
+	if r.document != "" {
+		return r.document, nil
+	}
 	if r.Resource == openAPI {
 		return "/openapi/v3", nil
 	}

@@ -44,11 +44,17 @@ type Object struct {
 	UID     string
 	Version Version
 
-	meta     string   // the value of metadata; Name, UID and Version point into it
-	body     string   // an object of all other members but apiVersion and kind; empty if only metadata is held
-	appliers []string // the field managers that hold a finalizer through an apply
+	meta     string // the value of metadata; Name, UID and Version point into it
+	body     string // an object of all other members but apiVersion and kind; empty if only metadata is held
+	appliers []applier
 
 	dictionary *s2.Dict // set if body is compressed
+}
+
+// applier is a field manager that holds finalizers through an apply.
+type applier struct {
+	manager    string
+	finalizers []string
 }
 
 // Parse reads an object and takes it to be of type t. The result does not refer to text.
@@ -112,9 +118,21 @@ func (o *Object) setMeta(meta gjson.Result) {
 		return
 	}
 	for _, entry := range managed.Array() {
-		if entry.Get("operation").Str == "Apply" && entry.Get("fieldsV1.f:metadata.f:finalizers").Exists() {
-			o.appliers = append(o.appliers, strings.Clone(entry.Get("manager").Str))
+		held := entry.Get("fieldsV1.f:metadata.f:finalizers")
+		if entry.Get("operation").Str != "Apply" || !held.Exists() {
+			continue
 		}
+		a := applier{manager: strings.Clone(entry.Get("manager").Str)}
+		held.ForEach(func(k, _ gjson.Result) bool {
+			if quoted, ok := strings.CutPrefix(k.Str, "v:"); ok {
+				a.finalizers = append(a.finalizers, strings.Clone(gjson.Parse(quoted).Str))
+			}
+			return true
+		})
+		if a.finalizers == nil || held.Get(`\.`).Exists() { // it holds the list as a whole
+			a.finalizers = o.Finalizers()
+		}
+		o.appliers = append(o.appliers, a)
 	}
 }
 
@@ -177,7 +195,22 @@ func (o *Object) Finalizers() []string { return stringsOf(o.Meta("finalizers")) 
 func (o *Object) SpecFinalizers() []string { return stringsOf(gjson.Get(o.text(), "spec.finalizers")) }
 
 // FinalizerAppliers returns the field managers whose next apply could drop a finalizer by omitting it.
-func (o *Object) FinalizerAppliers() []string { return o.appliers }
+func (o *Object) FinalizerAppliers() (managers []string) {
+	for _, a := range o.appliers {
+		managers = append(managers, a.manager)
+	}
+	return managers
+}
+
+// FinalizersAppliedBy returns the finalizers that a field manager's next apply could drop.
+func (o *Object) FinalizersAppliedBy(manager string) (all []string) {
+	for _, a := range o.appliers {
+		if a.manager == manager {
+			all = append(all, a.finalizers...)
+		}
+	}
+	return all
+}
 
 func stringsOf(list gjson.Result) []string {
 	var all []string

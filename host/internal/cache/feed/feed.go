@@ -78,6 +78,9 @@ func (h *Hub) feedOf(r *resource, scope kube.Scope) *feed {
 }
 
 func (f *feed) add(s *Subscription) {
+	if s.Computed != nil {
+		f.store.AddComputed(s.Computed)
+	}
 	for _, path := range s.Indexes {
 		f.store.AddIndex(path)
 	}
@@ -98,6 +101,9 @@ func (f *feed) add(s *Subscription) {
 
 // remove undoes add. The last subscription takes the feed with it.
 func (f *feed) remove(s *Subscription) {
+	if s.Computed != nil {
+		f.store.DropComputed(s.Computed)
+	}
 	for _, path := range s.Indexes {
 		f.store.DropIndex(path)
 	}

@@ -107,7 +107,11 @@ func (rd Reader) candidates(res *kube.Resource, q store.Query, needBody bool) ([
 	r := rd.Hub.resource(res)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for s := range r.set.Holding(object.Name{Namespace: q.Namespace, Name: q.Name}) {
+	stores := slices.Collect(r.set.Holding(object.Name{Namespace: q.Namespace, Name: q.Name}))
+	if i := slices.IndexFunc(stores, func(s *store.Store) bool { return s.HasComputed(q.Computed) }); i > 0 {
+		stores[0], stores[i] = stores[i], stores[0] // any other would give all its objects
+	}
+	for _, s := range stores {
 		if f := r.feedOf[s]; rd.usable(f, res, needBody) {
 			if items, sure := s.Candidates(q); sure && !rd.behind(f, q, items) {
 				return items, true

@@ -25,6 +25,8 @@ type Subscriber struct {
 	// Name is plugin/controller/watch, as the stores' status shows it.
 	Name    string
 	Indexes map[string]fieldpath.Path
+	// Computed, if set, belongs to this subscriber alone.
+	Computed *store.Computed
 	// Deliver, if set, takes each change but an update that leaves all of Changes as they were.
 	Deliver func(*store.Change)
 	Changes []fieldpath.Path

@@ -14,6 +14,9 @@ type Query struct {
 	// Index, if set, is a path at which an object must have Value.
 	Index *fieldpath.Path
 	Value string
+	// Computed, if set, lets a store leave out the objects that it knows to lack Entry.
+	Computed *Computed
+	Entry    Entry
 }
 
 // HasValue reports whether an object passes the query's index.
@@ -62,6 +65,9 @@ func (s *Store) Candidates(q Query) (items []*object.Object, sure bool) {
 	seen := s.seen.in(q.Namespace, q.Name)
 	if q.Index != nil && s.seen.indexes[q.Index.String()] != nil {
 		seen = maps.Keys(s.seen.indexes[q.Index.String()].by[q.Value])
+	}
+	if c := s.seen.computed[q.Computed]; c != nil {
+		seen = c.candidates(q.Entry)
 	}
 	for o := range seen {
 		if s.own[o.Name] == nil {

@@ -12,6 +12,7 @@ import (
 type table struct {
 	namespaces   map[string]map[string]*object.Object
 	indexes      map[string]*index
+	computed     map[*Computed]*computed
 	count, bytes int
 }
 
@@ -22,7 +23,7 @@ type index struct {
 }
 
 func newTable() table {
-	return table{namespaces: map[string]map[string]*object.Object{}, indexes: map[string]*index{}}
+	return table{namespaces: map[string]map[string]*object.Object{}, indexes: map[string]*index{}, computed: map[*Computed]*computed{}}
 }
 
 func (t *table) get(n object.Name) *object.Object { return t.namespaces[n.Namespace][n.Name] }
@@ -39,6 +40,10 @@ func (t *table) put(o *object.Object) {
 	names[o.Name.Name] = o
 	t.count++
 	t.bytes += o.Size()
+	for id, c := range t.computed {
+		c.waiting[o] = struct{}{}
+		id.OnWaiting()
+	}
 	for _, ix := range t.indexes {
 		ix.add(o)
 	}
@@ -59,6 +64,9 @@ func (t *table) remove(n object.Name) {
 func (t *table) forget(o *object.Object) {
 	t.count--
 	t.bytes -= o.Size()
+	for _, c := range t.computed {
+		c.forget(o)
+	}
 	for _, ix := range t.indexes {
 		for _, v := range o.Values(ix.path) {
 			delete(ix.by[v], o)

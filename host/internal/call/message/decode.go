@@ -58,6 +58,7 @@ func DecodeCall(message []byte) (*abi.Call, error) {
 	}
 	operations := 0
 	for _, set := range [...]bool{
+		c.Discover != nil, c.Cache != nil,
 		c.Watch != nil, c.Unwatch != nil, c.Get != nil, c.List != nil, c.Create != nil, c.Update != nil, c.Patch != nil,
 		c.Apply != nil, c.Delete != nil, c.Enqueue != nil, c.Event != nil, c.Log != nil, c.Metric != nil, c.HTTP != nil,
 		c.Await != nil,

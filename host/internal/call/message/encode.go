@@ -9,12 +9,12 @@ import (
 	"github.com/davit-run/davit/host/internal/api/object"
 )
 
-// Reply encodes a reply that holds no object, or the error if there is one.
+// Reply encodes a reply that holds no stored object, or the error if there is one.
 func Reply(reply abi.Reply, err error) []byte {
 	if err != nil {
 		reply = abi.Reply{Error: kube.AsError(err)}
 	}
-	message, _ := json.Marshal(reply) // it holds no raw JSON, so this cannot fail
+	message, _ := json.Marshal(reply) // it holds only valid JSON, so this cannot fail
 	return message
 }
 

@@ -17,8 +17,9 @@ type Target struct {
 	Itself bool
 	// IsNamespace says that the object has spec.finalizers too.
 	IsNamespace bool
-	// Manager is the plugin's field manager.
-	Manager string
+	// Manager is the write's field manager, and OwnManager says that the plugin chose it.
+	Manager    string
+	OwnManager bool
 }
 
 // Edit is a write whose body has been taken apart. The API server gets what Body puts together again, so
@@ -32,6 +33,8 @@ type Edit struct {
 	GenerateName string
 
 	root, meta members
+	// applied lists the finalizers in an apply.
+	applied    []string
 	operations []operation // of a JSON patch
 	options    members     // of a delete, or within an eviction
 	// effects work out what the write does to each list of finalizers.
@@ -61,6 +64,9 @@ func Inspect(t Target, w *abi.Write) (*Edit, error) {
 		e.options = members{}
 		if w.Propagation != "" {
 			e.options.set("propagationPolicy", string(w.Propagation))
+		}
+		if w.GracePeriodSeconds != nil {
+			e.options["gracePeriodSeconds"] = fmt.Append(nil, *w.GracePeriodSeconds)
 		}
 		err = e.inspectDeletion()
 	case w.PatchType == abi.PatchJSON:
@@ -94,6 +100,9 @@ func checkOptions(verb string, w *abi.Write) error {
 		{"subresource", w.Subresource != "", verb != "delete"},
 		{"body", len(w.Body) > 0, verb != "delete"},
 		{"fields", len(w.Fields) > 0, verb != "delete"},
+		{"gracePeriodSeconds", w.GracePeriodSeconds != nil, verb == "delete"},
+		{"fieldManager", w.FieldManager != "", verb != "delete"},
+		{"fieldValidation", w.FieldValidation != "", verb != "delete"},
 		{"uid", w.UID != "", verb != "create"},
 		{"resourceVersion", w.ResourceVersion != "", verb != "create"},
 	} {

@@ -53,13 +53,16 @@ func (e *Edit) inspectFinalizers(at place, m members, patch abi.PatchType) error
 	switch {
 	case removes && (patch != abi.PatchStrategic || at != inMetadata || len(removed) == 0):
 		return denied("%s needs a list of names, in the metadata of a strategic patch", deleteFinalizers)
-	case e.Verb == "apply" && named:
+	case e.Verb == "apply" && named && (!e.OwnManager || at != inMetadata):
 		return denied("an apply may not hold %s.finalizers, because the next apply would drop them; add them with a patch", at)
 	case !named && !removes && e.Verb != "update":
 		return nil
 	}
 	// A strategic patch adds the items of metadata.finalizers. Everything else replaces the list.
 	merges := patch == abi.PatchStrategic && at == inMetadata && (!named || len(given) > 0)
+	if e.Verb == "apply" { // what it drops depends on its manager, and CheckFinalizers sees to that
+		merges, e.applied = true, given
+	}
 	e.effects = append(e.effects, effect{at, func(before []string) ([]string, error) {
 		if !merges {
 			return given, nil
@@ -117,9 +120,9 @@ func (e *Edit) TouchesFinalizers() bool { return len(e.effects) > 0 }
 // CheckFinalizers refuses a write that would add a finalizer to base, or remove one from it, that the
 // manifest does not list. base is nil for a new object.
 func (p *Policy) CheckFinalizers(e *Edit, base *object.Object) error {
-	if e.Verb == "apply" && e.Itself && base != nil && slices.Contains(base.FinalizerAppliers(), e.Manager) {
-		for _, f := range base.Finalizers() {
-			if !p.owns(f) {
+	if e.Verb == "apply" && e.Itself && base != nil {
+		for _, f := range base.FinalizersAppliedBy(e.Manager) {
+			if !p.owns(f) && !slices.Contains(e.applied, f) {
 				return denied("an earlier apply by the field manager %q holds finalizers, so this one could remove %.80q, which is not in spec.finalizers of the manifest", e.Manager, f)
 			}
 		}

@@ -125,6 +125,10 @@ func (s *Session) query(res *kube.Resource, l *abi.List) (q store.Query, err err
 	if err := s.Policy().Allow(policy.To("list", res, name, "")); err != nil || l.Index == nil {
 		return q, err
 	}
+	if computed := s.Computed(*res.Type, l.Index.Name); computed != nil {
+		q.Computed, q.Entry = computed, store.Entry{Index: l.Index.Name, Value: l.Index.Value}
+		return q, nil
+	}
 	if len(l.Index.Value) > maxIndexValue {
 		return q, kube.Errorf(abi.CodeTooLarge, "the value to look up in an index is longer than %d bytes", maxIndexValue)
 	}

@@ -34,6 +34,9 @@ type Version struct {
 	// Policy returns the policy in force, and Index the path of an index of any of the version's watches.
 	Policy func() *policy.Policy
 	Index  func(kind object.Type, name string) (fieldpath.Path, error)
+	// Computed finds a computed index, and Cache keeps a watch for as long as the version runs.
+	Computed func(kind object.Type, name string) *store.Computed
+	Cache    func(abi.Watch, *kube.Resource) error
 	// Timeout bounds a write whose caller has no deadline, as a natively linked guest may.
 	Timeout time.Duration
 
@@ -83,6 +86,8 @@ type Session struct {
 	*Version
 	Reader    feed.Reader
 	Reconcile *Reconcile
+	// Mapping says that the session serves davit_map, which only reads and logs.
+	Mapping bool
 	// Redactor also hides the Secrets that the guest has been given in this session.
 	Redactor *telemetry.Redactor
 	// Caller is whom its requests are made for. Until its owner says otherwise, that is a share apart from the
@@ -163,6 +168,12 @@ func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
 		return s.get(ctx, c.Get)
 	case c.List != nil:
 		return s.list(ctx, c.List)
+	case c.Discover != nil:
+		return s.discover(ctx, c.Discover)
+	case c.Cache != nil:
+		return nil, s.cache(ctx, c.Cache)
+	case s.Mapping && c.Log == nil:
+		return nil, kube.Errorf(abi.CodeDenied, "a map function, predicate or index function may only read and log; do the rest in a reconcile")
 	case c.HTTP != nil:
 		return s.http(ctx, c.HTTP)
 	case c.Await != nil:

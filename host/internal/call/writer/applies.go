@@ -21,7 +21,7 @@ type digest = [sha256.Size]byte
 func newApplies() *applies { return &applies{lru.New(maxApplies)} }
 
 func (j *job) slot() digest {
-	return sha256.Sum256(fmt.Appendf(nil, "%s %s %s %q %q", j.Author.Plugin, j.Resource.Group, j.Resource.Plural, j.name, j.Subresource))
+	return sha256.Sum256(fmt.Appendf(nil, "%s %q %s %s %q %q", j.Author.Plugin, j.FieldManager, j.Resource.Group, j.Resource.Plural, j.name, j.Subresource))
 }
 
 func (j *job) fingerprint(o *object.Object) digest {

@@ -58,7 +58,9 @@ func (j *job) findBase(ctx context.Context) error {
 	if !needed {
 		return nil
 	}
-	if err := j.readBase(ctx); err != nil && (j.edit.TouchesFinalizers() || !kube.Is(err, abi.CodeForbidden)) {
+	// An apply as another manager drops the finalizers which that one holds.
+	borrows := j.Verb == "apply" && j.FieldManager != ""
+	if err := j.readBase(ctx); err != nil && (j.edit.TouchesFinalizers() || borrows || !kube.Is(err, abi.CodeForbidden)) {
 		return err
 	}
 	return nil
@@ -74,6 +76,9 @@ func (j *job) preconditions(ctx context.Context) (uid string, version object.Ver
 	}
 	creates := j.Verb == "apply" && j.Subresource == "" && j.uid == "" && j.edit.Version == ""
 	mayCreate := j.Policy().Allow(policy.To("create", j.Resource, j.name, j.Subresource))
+	if mayCreate == nil && j.known && j.base == nil {
+		mayCreate = j.Policy().CheckFinalizers(j.edit, nil)
+	}
 	switch {
 	case !j.known && j.Verb == "apply" && j.Subresource == "" && j.uid == "":
 		return "", j.edit.Version, mayCreate // nothing stops it from creating the object

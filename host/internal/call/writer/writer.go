@@ -132,7 +132,7 @@ func (j *job) prepare() (err error) {
 		return err
 	}
 	t := j.Resource.TypeOf(j.Subresource)
-	target := policy.Target{Verb: j.Verb, Type: t, Itself: *t == *j.Resource.Type, IsNamespace: j.Resource.IsNamespace(), Manager: j.Author.Plugin}
+	target := policy.Target{Verb: j.Verb, Type: t, Itself: *t == *j.Resource.Type, IsNamespace: j.Resource.IsNamespace(), Manager: j.manager(), OwnManager: j.FieldManager != ""}
 	if j.edit, err = policy.Inspect(target, j.Write.Write); err != nil {
 		return err
 	}
@@ -145,6 +145,8 @@ func (j *job) prepare() (err error) {
 	}
 	return nil
 }
+
+func (j *job) manager() string { return cmp.Or(j.FieldManager, j.Author.Plugin) }
 
 func (j *job) allowed() error {
 	a := policy.To(j.Verb, j.Resource, j.name, j.Subresource)
@@ -186,7 +188,10 @@ func (j *job) request(uid string, version object.Version) *kube.Request {
 		r.ContentType = "application/merge-patch+json"
 	}
 	if j.Verb != "delete" {
-		r.Query.Set("fieldManager", j.Author.Plugin)
+		r.Query.Set("fieldManager", j.manager())
+	}
+	if j.FieldValidation != "" {
+		r.Query.Set("fieldValidation", j.FieldValidation)
 	}
 	if j.Force {
 		r.Query.Set("force", "true")

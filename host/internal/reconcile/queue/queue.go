@@ -40,6 +40,8 @@ type controller struct {
 	failing                  map[*item]struct{}
 	running                  int
 	open                     bool
+	// limit, if set, bounds running.
+	limit int
 	// retired says that the plugin no longer has this controller.
 	retired bool
 	// streak counts the urgent keys taken since one from the backlog.
@@ -75,6 +77,17 @@ func (q *Queue) Configure(names []string, limit int) {
 		q.turns = append(q.turns, q.controllers[name])
 	}
 }
+
+// Limit sets how many keys of one controller may run at once. Zero leaves only the queue's limit.
+func (q *Queue) Limit(controller string, limit int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if c := q.controllers[controller]; c != nil {
+		c.limit = limit
+	}
+}
+
+func (c *controller) hasRoom() bool { return c.open && (c.limit == 0 || c.running < c.limit) }
 
 // Open lets a controller's keys run, or holds them back.
 func (q *Queue) Open(controller string, open bool) {

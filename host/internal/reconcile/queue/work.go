@@ -50,8 +50,8 @@ func (q *Queue) take() *Work {
 	if q.running >= q.limit {
 		return nil
 	}
-	sound := slices.IndexFunc(q.turns, func(c *controller) bool { return c.open && c.urgent.length+c.backlog.length > 0 })
-	failed := slices.IndexFunc(q.turns, func(c *controller) bool { return c.open && c.retries.length > 0 })
+	sound := slices.IndexFunc(q.turns, func(c *controller) bool { return c.hasRoom() && c.urgent.length+c.backlog.length > 0 })
+	failed := slices.IndexFunc(q.turns, func(c *controller) bool { return c.hasRoom() && c.retries.length > 0 })
 	if failed >= 0 && q.mayRetry(sound >= 0) {
 		c := q.passTurn(failed)
 		w := q.begin(c, c.retries.first)

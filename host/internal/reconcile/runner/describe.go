@@ -34,7 +34,7 @@ const (
 
 const maxFaultText = 16 << 10
 
-var features = []string{abi.FeatureDirect, abi.FeatureWebhooks, abi.FeatureRetries, abi.FeatureAwait, abi.FeatureTakeOver, abi.FeatureSeries}
+var features = []string{abi.FeatureDirect, abi.FeatureWebhooks, abi.FeatureRetries, abi.FeatureAwait, abi.FeatureTakeOver, abi.FeatureSeries, abi.FeatureMap, abi.FeatureClient}
 
 // Version is one version of a plugin: a module with its config and permissions.
 type Version struct {
@@ -98,6 +98,9 @@ func declare(ctx context.Context, in Version, log *telemetry.Log, redactor *tele
 	if err == nil {
 		err = d.read(output)
 	}
+	if err == nil {
+		err = d.checkMapping(ctx, in.Guest)
+	}
 	if err != nil {
 		return d, fmt.Errorf("%s: %s", abi.ExportInit, redactor.Clean(err.Error(), maxFaultText))
 	}
@@ -136,6 +139,8 @@ func (d *declaration) readControllers() error {
 			return fmt.Errorf("controller %s: fields: %w", c.Name, err)
 		case d.controllers[c.Name] != nil:
 			return fmt.Errorf("two controllers are named %s; rename one", c.Name)
+		case c.Concurrency < 0:
+			return fmt.Errorf("controller %s: concurrency must not be negative", c.Name)
 		case c.ResyncMillis != 0 && millis(c.ResyncMillis) < minResync:
 			return fmt.Errorf("controller %s: resyncMillis must be at least %d", c.Name, minResync.Milliseconds())
 		case c.Backoff != nil && (c.Backoff.FirstMillis < 1 || c.Backoff.LongestMillis < c.Backoff.FirstMillis):
@@ -165,7 +170,7 @@ func (d *declaration) readWatches() error {
 }
 
 func (d *declaration) spec(w abi.Watch) (*watch.Spec, error) {
-	if d.controllers[w.Controller] == nil {
+	if d.controllers[w.Controller] == nil && (w.Controller != "" || w.Wake.Mode != abi.WakeNone) {
 		return nil, kube.Errorf(abi.CodeInvalid, "watch %.80q: its controller %.80q is none of %v", w.Name, w.Controller, d.names)
 	}
 	return watch.NewSpec(w)

@@ -62,6 +62,9 @@ func (r *Runner) activity() (busy string, reconciles uint64) {
 		if p.run.reviews.Load() > 0 {
 			return name + " has watches to replay", 0
 		}
+		if p.current.table.Mapping() {
+			return name + " has events to map", 0
+		}
 		for _, c := range s.Controllers {
 			if p.run.queue.Busy(c.Name) {
 				return fmt.Sprintf("the controller %s of %s has work (last error: %q)", c.Name, name, c.LastError), 0

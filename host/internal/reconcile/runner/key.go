@@ -30,6 +30,9 @@ func (c *reconcile) Watch(ctx context.Context, w abi.Watch) (abi.WatchState, err
 	if err != nil {
 		return abi.WatchState{}, err
 	}
+	if spec.Mapped() {
+		return abi.WatchState{}, kube.Errorf(abi.CodeInvalid, "watch %.80q: only a watch of %s can use %s", w.Name, abi.ExportInit, abi.ExportMap)
+	}
 	client, kind := c.session.Client, object.Type{APIVersion: w.APIVersion, Kind: w.Kind}
 	res := client.Known(kind)
 	if res == nil && !c.version.table.Has(spec) {

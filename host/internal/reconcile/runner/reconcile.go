@@ -78,6 +78,10 @@ func (r *run) reconcile(w *queue.Work) {
 	case succeeded(c.result.Outcome):
 		r.current.table.Keep(w.ID, w.Number)
 	}
+	if c.result.Replay && r.current == v {
+		v.table.Start(r.queue)
+		r.askReview()
+	}
 	r.mu.Unlock()
 	r.queue.Done(w, queue.Result{
 		Outcome: c.result.Outcome, After: millis(c.result.AfterMillis), Backoff: c.controller.backoff,
@@ -114,6 +118,12 @@ func (c *reconcile) invoke() {
 	buffer := requestBuffers.Get().(*[]byte)
 	defer requestBuffers.Put(buffer)
 	head := abi.Request{Controller: w.Controller, Key: w.Key, Causes: w.Causes, TimeoutMillis: c.version.calls.Timeout.Milliseconds()}
+	if c.version.response.Stateful {
+		c.version.alone.Lock()
+		defer c.version.alone.Unlock()
+		c.version.turn++
+		head.Turn = c.version.turn
+	}
 	*buffer = message.AppendRequest((*buffer)[:0], head, abi.End{Reason: s.End, Stale: s.Stale}, s.Last, s.Object, fields)
 	if len(*buffer) > abi.MaxHostMessage {
 		c.result = abi.Result{Outcome: abi.OutcomeTerminal, Message: fmt.Sprintf("the object is larger than %d MiB; give the controller fields", abi.MaxHostMessage>>20)}

@@ -96,7 +96,14 @@ func (r *run) Requests() context.Context { return r.requests }
 
 func (r *run) adopt(v *version) {
 	r.current, r.resyncs = v, map[string]time.Time{}
-	r.queue.Configure(v.names, v.spec.Limits.Workers())
+	workers := v.spec.Limits.Workers()
+	if v.response.Stateful {
+		workers = 1
+	}
+	r.queue.Configure(v.names, workers)
+	for _, c := range v.response.Controllers {
+		r.queue.Limit(c.Name, c.Concurrency)
+	}
 	for name, c := range v.controllers {
 		if c.resync > 0 {
 			r.resyncs[name] = time.Now().Add(c.resync)

@@ -45,7 +45,7 @@ func (r *Runner) Plugin(name string) (status.Running, bool) {
 	h := p.record.health()
 	for _, name := range p.current.names {
 		c := p.record.controller(name)
-		c.Ready = !waiting[name]
+		c.Ready = !waiting[name] && !waiting[""]
 		if p.run != nil {
 			d := p.run.queue.Depth(name)
 			c.Queued, c.Running, c.Delayed = d.Queued, d.Running, d.Delayed

@@ -21,6 +21,10 @@ import (
 
 // version is an initialised Version.
 type version struct {
+	// alone is held while a stateful guest reconciles or maps, and guards turn.
+	alone sync.Mutex
+	turn  uint64
+
 	declaration
 	digest string
 	spec   manifest.Spec
@@ -75,6 +79,7 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 		Declared: v.specs, OnChange: v.watchChanged, OnEcho: func(name string) { v.controllers[name].metrics.Echoes.Inc() },
 	})
 	v.calls.Policy, v.calls.Index = v.table.Policy, v.table.Index
+	v.calls.Computed, v.calls.Cache = v.table.Computed, v.table.Cache
 	err = v.offerWebhooks(ctx, opts)
 	if newest, ok := p.runner.newestSpec(p.name); ok && in.Restored {
 		v.restrict(newest)
@@ -91,6 +96,7 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 		v.table.Close()
 		return nil, err
 	}
+	v.table.StartMapping(v)
 	return v, nil
 }
 

@@ -151,7 +151,7 @@ func (t *Table) owners() []queue.ID {
 // prune drops the keys that an ended watch reached and no other covers.
 func (t *Table) prune(spec *Spec) {
 	q := t.queue.Load()
-	if q == nil || spec.Wake.Mode == abi.WakeNone || spec.Wake.Mode == abi.WakeReaders {
+	if q == nil || spec.Wake.Mode == abi.WakeNone || spec.Wake.Mode == abi.WakeReaders || spec.Wake.Mode == abi.WakeMap {
 		return
 	}
 	ended := map[abi.Key]bool{}
@@ -175,7 +175,7 @@ func (t *Table) prune(spec *Spec) {
 
 // covers reports whether some watch could wake a key. ended says that the key has an end to report.
 func (t *Table) covers(id queue.ID, ended bool) bool {
-	for _, watches := range [...]map[*watch]struct{}{t.reaching[id], t.reachingKind(id)} {
+	for _, watches := range [...]map[*watch]struct{}{t.reaching[id], t.reachingKind(id), t.reaching[queue.ID{Controller: id.Controller}]} {
 		for w := range watches {
 			if w.covers(id.Key, ended) {
 				return true
@@ -183,4 +183,22 @@ func (t *Table) covers(id queue.ID, ended bool) bool {
 		}
 	}
 	return false
+}
+
+// Cache keeps a watch that wakes nobody for as long as the Table lives.
+func (t *Table) Cache(w abi.Watch, res *kube.Resource) error {
+	spec, err := NewSpec(w)
+	if err != nil {
+		return err
+	}
+	if err := spec.Check(t.Policy(), res); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return kube.Errorf(abi.CodeUnavailable, "the plugin is stopping")
+	}
+	_, err = t.open(spec, nil)
+	return err
 }

@@ -22,32 +22,55 @@ type route struct {
 	// target is the resource of the keys, where the spec names their kind.
 	target  *kube.Resource
 	readers *readers
+	// mapping is nil unless the watch needs the guest.
+	mapping *mapping
 }
 
 func (r route) deliver(c *store.Change) {
 	q := r.table.queue.Load()
-	if q == nil || r.spec.Echoes && c.Only != nil {
-		return
+	switch {
+	case q == nil || r.spec.Echoes && c.Only != nil:
+	case r.spec.Wake.Mode == abi.WakeMap || r.spec.Filtered && c.Old != nil && c.New != nil && !c.Unfiltered && !beganToEnd(c):
+		r.mapping.add(&event{Change: *c, route: r, queue: q})
+	default:
+		r.wake(q, c)
 	}
-	cause := abi.Cause{Type: abi.CauseUpdated, Watch: r.spec.Name}
+}
+
+// beganToEnd reports whether an update is the request to delete the object, which no filter may hide.
+func beganToEnd(c *store.Change) bool {
+	return c.Old.Meta("deletionTimestamp").Raw != c.New.Meta("deletionTimestamp").Raw
+}
+
+func (r route) cause(c *store.Change) abi.Cause {
+	switch {
+	case c.Old == nil:
+		return abi.Cause{Type: abi.CauseCreated, Watch: r.spec.Name, Key: c.New.Key()}
+	case c.New == nil:
+		return abi.Cause{Type: abi.CauseDeleted, Watch: r.spec.Name, Key: c.Old.Key()}
+	}
+	return abi.Cause{Type: abi.CauseUpdated, Watch: r.spec.Name, Key: c.New.Key()}
+}
+
+// wake queues the keys of a change by the watch's mode.
+func (r route) wake(q *queue.Queue, c *store.Change) {
 	var end *queue.End
 	var buffer [4]abi.Key
 	keys := buffer[:0]
 	if c.Old != nil {
-		keys, cause.Key = r.appendKeys(keys, c.Old), c.Old.Key()
+		keys = r.appendKeys(keys, c.Old)
 	}
 	if c.New != nil {
-		keys, cause.Key = r.appendKeys(keys, c.New), c.New.Key()
+		keys = r.appendKeys(keys, c.New)
 	}
-	switch {
-	case c.Old == nil:
-		cause.Type = abi.CauseCreated
-	case c.New == nil:
-		cause.Type = abi.CauseDeleted
-		if r.spec.Wake.Mode == abi.WakeSelf {
-			end = &queue.End{Object: c.Old, Missed: c.Missed, Selective: r.spec.filter.Selective()}
-		}
+	if c.New == nil && r.spec.Wake.Mode == abi.WakeSelf {
+		end = &queue.End{Object: c.Old, Missed: c.Missed, Selective: r.spec.filter.Selective()}
 	}
+	r.add(q, c, keys, r.cause(c), end)
+}
+
+// add queues keys, but not for their own echo.
+func (r route) add(q *queue.Queue, c *store.Change, keys []abi.Key, cause abi.Cause, end *queue.End) {
 	skipped := false
 	for _, key := range distinct(keys) {
 		wake, echo := c.Wakes(store.Author{Plugin: r.table.opts.Plugin, Controller: r.spec.Controller, Key: key})

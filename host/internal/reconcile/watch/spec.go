@@ -55,7 +55,9 @@ func CheckKey(k abi.Key) error {
 // Spec is a checked abi.Watch. It never changes.
 type Spec struct {
 	abi.Watch
-	// id is the same for specs that differ in name alone.
+	// Copied is what davit_map gets of an object.
+	Copied object.Fields
+	// id is the same for specs that differ in name alone, unless the guest tells them apart by it.
 	id      string
 	filter  object.Filter // without a namespace
 	changes []fieldpath.Path
@@ -67,11 +69,13 @@ func NewSpec(w abi.Watch) (*Spec, error) {
 	s := &Spec{Watch: w}
 	s.Wake.Mode = cmp.Or(s.Wake.Mode, abi.WakeSelf)
 	s.Namespaces = slices.Compact(slices.Sorted(slices.Values(w.Namespaces)))
-	if err := cmp.Or(s.checkScope(), s.checkWake(), s.checkPaths()); err != nil {
+	if err := cmp.Or(s.checkScope(), s.checkWake(), s.checkPaths(), s.checkMapping()); err != nil {
 		return nil, kube.Errorf(abi.CodeInvalid, "watch %.80q: %v", w.Name, err)
 	}
 	anonymous := s.Watch
-	anonymous.Name = ""
+	if !s.Mapped() {
+		anonymous.Name = ""
+	}
 	id, _ := json.Marshal(anonymous)
 	s.id = string(id)
 	if len(id) > maxSpecSize {
@@ -108,7 +112,7 @@ func (s *Spec) checkWake() error {
 	// rest is w without the options that its mode takes.
 	rest := w
 	switch w.Mode {
-	case abi.WakeSelf, abi.WakeReaders, abi.WakeNone:
+	case abi.WakeSelf, abi.WakeReaders, abi.WakeMap, abi.WakeNone:
 	case abi.WakeOwner:
 		rest.APIVersion, rest.Kind, rest.AnyOwner = "", "", false
 	case abi.WakeLabel, abi.WakeAnnotation:
@@ -125,7 +129,7 @@ func (s *Spec) checkWake() error {
 		}
 		rest.Key = nil
 	default:
-		return fmt.Errorf("wake.mode %.40q is none of self, owner, label, annotation, key, readers and none", w.Mode)
+		return fmt.Errorf("wake.mode %.40q is none of self, owner, label, annotation, key, readers, map and none", w.Mode)
 	}
 	if rest != (abi.Wake{Mode: w.Mode}) {
 		return fmt.Errorf("wake has options that the mode %s does not take", w.Mode)
@@ -162,9 +166,35 @@ func (s *Spec) checkPaths() (err error) {
 	return nil
 }
 
+// Mapped reports whether the watch needs davit_map.
+func (s *Spec) Mapped() bool {
+	return s.Wake.Mode == abi.WakeMap || s.Filtered || len(s.ComputedIndexes) > 0
+}
+
+func (s *Spec) checkMapping() (err error) {
+	switch {
+	case s.Filtered && (s.Wake.Mode == abi.WakeMap || s.Wake.Mode == abi.WakeNone):
+		return fmt.Errorf("filtered does not go with the mode %s", s.Wake.Mode)
+	case len(s.Fields) > 0 && !s.Mapped():
+		return errors.New("fields goes only with the mode map, filtered or computedIndexes")
+	case len(s.ComputedIndexes) > maxIndexes:
+		return fmt.Errorf("it has more than %d computed indexes", maxIndexes)
+	}
+	for _, name := range s.ComputedIndexes {
+		if err := CheckName("index", name); err != nil {
+			return err
+		}
+	}
+	s.Copied, err = object.ParseFields(s.Fields)
+	if err != nil {
+		return fmt.Errorf("fields: %w", err)
+	}
+	return nil
+}
+
 // filters returns the scope of each store that the watch needs.
-func (s *Spec) filters() []object.Filter {
-	if len(s.Namespaces) == 0 {
+func (s *Spec) filters(namespaced bool) []object.Filter {
+	if len(s.Namespaces) == 0 || s.AnyScope && !namespaced {
 		return []object.Filter{s.filter}
 	}
 	all := make([]object.Filter, len(s.Namespaces))
@@ -176,7 +206,7 @@ func (s *Spec) filters() []object.Filter {
 }
 
 func (s *Spec) scopes(as kube.Account, res *kube.Resource) (all []kube.Scope) {
-	for _, f := range s.filters() {
+	for _, f := range s.filters(res.Namespaced) {
 		all = append(all, kube.Scope{As: as, Resource: res, Filter: f, MetadataOnly: s.MetadataOnly})
 	}
 	return all
@@ -184,7 +214,7 @@ func (s *Spec) scopes(as kube.Account, res *kube.Resource) (all []kube.Scope) {
 
 // storeIDs names each store that the watch needs, before its resource is known.
 func (s *Spec) storeIDs() (ids []string) {
-	for _, scope := range s.scopes("", &kube.Resource{Type: new(s.kind())}) {
+	for _, scope := range s.scopes("", &kube.Resource{Type: new(s.kind()), Namespaced: true}) {
 		ids = append(ids, scope.ID())
 	}
 	return ids
@@ -192,15 +222,19 @@ func (s *Spec) storeIDs() (ids []string) {
 
 // Check refuses a watch that does not fit its resource, or that a policy does not allow.
 func (s *Spec) Check(p *policy.Policy, res *kube.Resource) error {
-	if !res.Namespaced && len(s.Namespaces) > 0 {
+	if !res.Namespaced && len(s.Namespaces) > 0 && !s.AnyScope {
 		return kube.Errorf(abi.CodeInvalid, "watch %.80q: %s is cluster-scoped, so leave out namespaces", s.Name, s.Kind)
 	}
-	return p.AllowWatch(policy.To("", res, object.Name{Name: s.filter.Name}, ""), s.Namespaces, res.Namespaced)
+	namespaces := s.Namespaces
+	if !res.Namespaced {
+		namespaces = nil
+	}
+	return p.AllowWatch(policy.To("", res, object.Name{Name: s.filter.Name}, ""), namespaces, res.Namespaced)
 }
 
 func (s *Spec) holds(n object.Name) bool {
 	_, listed := slices.BinarySearch(s.Namespaces, n.Namespace)
-	return s.filter.Holds(n) && (listed || len(s.Namespaces) == 0)
+	return s.filter.Holds(n) && (listed || len(s.Namespaces) == 0 || s.AnyScope && n.Namespace == "")
 }
 
 // wakeKind is the kind of the keys, if their namespace depends on its scope.
@@ -234,6 +268,8 @@ func (s *Spec) reaches(key abi.Key) bool {
 	switch s.Wake.Mode {
 	case abi.WakeReaders, abi.WakeNone:
 		return false
+	case abi.WakeMap:
+		return true
 	case abi.WakeKey:
 		return key == *s.Wake.Key
 	}

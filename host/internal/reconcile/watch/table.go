@@ -43,6 +43,9 @@ type Table struct {
 	policy  atomic.Pointer[policy.Policy]
 	// queue is where woken keys go. It is nil on a standby, and before and after the version is current.
 	queue atomic.Pointer[queue.Queue]
+	// mapped lists the watches that need the guest, and does not change once they are open. poked tells the mapper that they have work.
+	mapped []*watch
+	poked  chan struct{}
 
 	mu sync.RWMutex
 	// watches are kept by Spec.id, so that any number of equal watches cost an event what one does.
@@ -62,7 +65,7 @@ type readersID struct{ controller, group, kind string }
 func NewTable(o Options) *Table {
 	t := &Table{
 		opts: o, budget: newBudget(o.MaxStores), watches: map[string]*watch{}, reaching: map[queue.ID]map[*watch]struct{}{},
-		readers: map[readersID]*readers{}, registered: map[queue.ID]map[string]*registration{},
+		readers: map[readersID]*readers{}, registered: map[queue.ID]map[string]*registration{}, poked: make(chan struct{}, 1),
 	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.policy.Store(o.Policy)
@@ -80,13 +83,18 @@ func (t *Table) Open() error {
 			return err
 		}
 		w.declared = true
+		if w.mapping != nil {
+			t.mapped = append(t.mapped, w)
+		}
 	}
 	return nil
 }
 
 // Close ends every watch.
 func (t *Table) Close() {
-	t.cancel()
+	t.mu.Lock()
+	t.cancel() // under the lock, so that Cache starts nothing afterwards
+	t.mu.Unlock()
 	t.running.Wait()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -96,7 +104,10 @@ func (t *Table) Close() {
 }
 
 // Changed passes on a store's word that its state may have changed.
-func (t *Table) Changed() { t.opts.OnChange() }
+func (t *Table) Changed() {
+	t.pokeMapper()
+	t.opts.OnChange()
+}
 
 // Reader returns what a controller reads through.
 func (t *Table) Reader(controller string, onLive func()) feed.Reader {
@@ -141,7 +152,7 @@ func (t *Table) rebind() {
 
 // open returns the watch of a spec, new if need be. leaving, if set, is about to end, and does not count against the limits.
 func (t *Table) open(spec, leaving *Spec) (*watch, error) {
-	if !slices.Contains(t.opts.Controllers, spec.Controller) {
+	if spec.Controller != "" && !slices.Contains(t.opts.Controllers, spec.Controller) {
 		return nil, kube.Errorf(abi.CodeInvalid, "watch %.80q: the plugin's new version lacks its controller", spec.Name)
 	}
 	if w := t.watches[spec.id]; w != nil {
@@ -151,6 +162,9 @@ func (t *Table) open(spec, leaving *Spec) (*watch, error) {
 		return nil, err
 	}
 	w := &watch{route: route{table: t, spec: spec}, registrations: map[*registration]struct{}{}}
+	if spec.Mapped() {
+		w.mapping = t.newMapping(spec)
+	}
 	t.watches[spec.id] = w
 	t.budget.count(spec, 1)
 	addTo(t.reaching, spec.reach(), w)

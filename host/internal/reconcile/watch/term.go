@@ -20,6 +20,9 @@ func (t *Table) Stop() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.stop()
+	for _, w := range t.mapped {
+		w.mapping.change(func(b *backlog) { b.drain() })
+	}
 }
 
 func (t *Table) stop() {
@@ -58,6 +61,7 @@ func (t *Table) TakeOver(old *Table) {
 		q.Add(id, abi.Cause{Type: abi.CauseStart}, nil)
 	}
 	old.stop()
+	old.handOver(t)
 	for _, spec := range specs {
 		if t.watches[spec.id] == nil {
 			t.prune(spec)
@@ -92,7 +96,7 @@ func (t *Table) Review() (allOpen bool) {
 		q.Resume()
 	}
 	for _, name := range t.opts.Controllers {
-		q.Open(name, !blocked[name])
+		q.Open(name, !blocked[name] && !blocked[""])
 	}
 	return len(blocked) == 0
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 	"github.com/davit-run/davit/host/internal/cache/feed"
+	"github.com/davit-run/davit/host/internal/cache/store"
 	"github.com/davit-run/davit/host/internal/reconcile/queue"
 )
 
@@ -102,6 +103,9 @@ func (w *watch) bind(res, target *kube.Resource) {
 		User: feed.User{Owner: w.table, Controller: w.spec.Controller}, Name: w.table.opts.Plugin + "/" + w.spec.Controller + "/" + w.spec.Name,
 		Indexes: w.spec.indexes, Changes: w.spec.changes, Self: w.spec.Wake.Mode == abi.WakeSelf,
 	}
+	if w.mapping != nil && w.mapping.computed != nil {
+		subscriber.Computed = w.mapping.computed
+	}
 	if w.spec.Wake.Mode != abi.WakeNone {
 		subscriber.Deliver = w.route.deliver
 	}
@@ -141,7 +145,11 @@ func (w *watch) state() (state abi.WatchState, current bool) {
 	case w.subscription == nil:
 		return abi.WatchState{State: abi.StateSyncing}, false
 	}
-	return w.subscription.State()
+	state, current = w.subscription.State()
+	if state.State == abi.StateSynced && w.subscription.Computed != nil && w.mapping.built.Load() != w.subscription {
+		return abi.WatchState{State: abi.StateSyncing}, false
+	}
+	return state, current
 }
 
 // replay wakes every key that a bound watch covers.
@@ -150,13 +158,28 @@ func (w *watch) replay(q *queue.Queue, why abi.CauseType) {
 	var keys []abi.Key
 	switch s := w.spec; {
 	case s.Wake.Mode == abi.WakeNone:
+	case s.Wake.Mode == abi.WakeMap:
+		objects := w.subscription.Objects(nil)
+		w.mapping.change(func(b *backlog) {
+			if why == abi.CauseResync && len(b.replayed) > 0 {
+				return // the last replay is still under way
+			}
+			for _, o := range objects {
+				e := &event{Change: store.Change{New: o}, route: w.route, queue: q, replay: why}
+				if why == abi.CauseResync {
+					e.Old = o
+				}
+				b.add(e)
+			}
+		})
+		w.mapping.poke()
 	case s.Wake.Mode == abi.WakeKey:
 		keys = append(keys, *s.Wake.Key)
 	case s.Wake.Mode == abi.WakeReaders:
 		keys = w.readers.all()
 	case s.Wake.Mode == abi.WakeSelf && s.filter.Name != "" && (len(s.Namespaces) > 0) == w.resource.Namespaced:
 		// A named object is reconciled even if it is absent.
-		for _, f := range s.filters() {
+		for _, f := range s.filters(w.resource.Namespaced) {
 			keys = append(keys, abi.Key{APIVersion: s.APIVersion, Kind: s.Kind, Namespace: f.Namespace, Name: f.Name})
 		}
 	default:

@@ -31,8 +31,8 @@ type route struct {
 	direct bool
 	// kernel says that the guest can allocate Extism blocks, which must be reset before each call.
 	kernel bool
-	// webhook says that the module has the optional export davit_webhook.
-	webhook bool
+	// webhook and maps say that the module has the optional exports davit_webhook and davit_map.
+	webhook, maps bool
 }
 
 // check finds all that can be found wrong with a module before the slow work of compiling.
@@ -46,6 +46,7 @@ func check(wasm []byte, limits Limits) (guard.Interface, route, error) {
 	}
 	r, err := checkImports(declared)
 	r.webhook = declared.Exports[abi.ExportWebhook] == exportSignature
+	r.maps = declared.Exports[abi.ExportMap] == exportSignature
 	if need := declared.InitialMemory + pinned.KernelMemory; err == nil && need > limits.Memory {
 		err = fmt.Errorf("the module needs %s of memory to start, and its limit is %s; raise spec.limits.memory", size(need), size(limits.Memory))
 	}

@@ -83,6 +83,9 @@ func (m *Module) Invoke(ctx context.Context, export string, input []byte, call C
 	if export == abi.ExportWebhook {
 		use = m.useNow
 	}
+	if export == abi.ExportMap && !m.route.maps {
+		return nil, fmt.Errorf("the module must export %s as %s", abi.ExportMap, exportSignature)
+	}
 	err = use(ctx, func(ctx context.Context, in *instance) error {
 		if export == abi.ExportInit {
 			output, err = m.firstInit(ctx, in, input, call)
@@ -92,7 +95,9 @@ func (m *Module) Invoke(ctx context.Context, export string, input []byte, call C
 			return err
 		}
 		output, err = in.invoke(ctx, export, input, call)
-		m.tried.Store(true)
+		if export != abi.ExportMap { // which needs far less than a reconcile
+			m.tried.Store(true)
+		}
 		return err
 	})
 	return output, err

@@ -1,0 +1,17 @@
+// Package extension lets sdkctrl add to the plugin that package sdk exports, without sdk importing k8s.io.
+package extension
+
+import (
+	"context"
+
+	"github.com/davit-run/davit/abi"
+)
+
+// Call serves davit_call, and returns a reply that the caller owns.
+type Call = func(request []byte) (reply []byte, err error)
+
+// Invoke serves an export for the controllers, watches and webhooks that Start declared. It is safe for concurrent use.
+type Invoke = func(ctx context.Context, export string, input []byte, call Call) []byte
+
+// Start, if set, is called by each davit_init, and adds to its response.
+var Start func(request []byte, response *abi.InitResponse) (Invoke, error)
