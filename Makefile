@@ -24,7 +24,7 @@ APIDIFF         := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 MANIFESTS := $(wildcard plugins/*/plugin.yaml examples/*/plugin.yaml)
 PLUGINS   := $(foreach dir,$(patsubst %/plugin.yaml,%,$(MANIFESTS)),$(if $(wildcard $(dir)/*.go),$(dir)))
 
-.PHONY: build davit plugins $(PLUGINS) test test-examples compat tutorial lint vet demo bench dist image clean help
+.PHONY: build davit plugins $(PLUGINS) test test-examples test-operator compat tutorial lint vet demo bench dist image clean help
 
 build: davit plugins ## Build bin/davit, and bin/plugins/NAME for each Go plugin and example
 
@@ -51,6 +51,9 @@ test: ## Run every test, with the race detector, on a real control plane
 test-examples: ## Run as Wasm the examples that "make test" does not; needs Node.js
 	cd examples/tally && npm ci --ignore-scripts --no-audit --no-fund && npm run build
 	SDKTEST_MODE=wasm go test -count=1 -tags assemblyscript ./examples/tally/test ./examples/budget
+
+test-operator: ## Run the suite of a controller-runtime operator as Wasm, which "make test" runs natively
+	go test -count=1 -vet=off -timeout 20m ./sdk/sdkctrl/internal/shop -wasm
 
 compat: build $(RELEASE_DIR)/bin/davit $(APIDIFF) ## Check that what users have of the last release still works
 	go test -count=1 -vet=off -timeout 20m -tags compat ./host/internal/testing/compat \
@@ -81,11 +84,11 @@ $(LINT):
 		micromamba create --yes --quiet --prefix $(LINT_DIR) --override-channels --channel conda-forge golangci-lint=$(LINT_VERSION); } || \
 		GOBIN=$(LINT_DIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
-GUEST = $(shell go list ./abi/... ./sdk/... | grep -v /sdk/sdktest)
+GUEST = $(shell go list ./abi/... ./sdk/... | grep -v -e /sdk/sdktest -e /sdk/sdkctrl)
 
 vet: ## Run go vet for the host and for Wasm, and check what abi and sdk import
 	go vet ./...
-	$(WASM) go vet $(GUEST) $(addprefix ./,$(PLUGINS))
+	$(WASM) go vet $(GUEST) ./sdk/sdkctrl $(addprefix ./,$(PLUGINS))
 	@deps=$$(go list -deps $(GUEST) && $(WASM) go list -deps $(GUEST)) && \
 	if echo "$$deps" | grep -E '^(sigs\.)?k8s\.io/|^github\.com/davit-run/davit/host'; then \
 		echo "abi and sdk must not import the packages above"; exit 1; \

@@ -56,7 +56,7 @@ func rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Write a plugin", newCommand(), devCommand(), generateCommand(), buildCommand(), checkCommand(), pushCommand())
+	group("Write a plugin", newCommand(), importCommand(), devCommand(), generateCommand(), buildCommand(), checkCommand(), pushCommand())
 	group("Operate a host", runCommand(), manifestsCommand(), diffCommand(), statusCommand(), whyCommand(), releaseCommand())
 	root.AddCommand(versionCommand())
 	return root

@@ -15,10 +15,11 @@ import (
 	"golang.org/x/mod/semver"
 )
 
+// useCopy is the part of a go.mod that takes the module from the folder.
+const useCopy = "require %s v0.0.0\n\n// A copy of the SDK and its test kit. \"davit build --update-sdk\" renews it.\nreplace %[1]s => ./%s\n"
+
 func newGoMod(modulePath string) ([]byte, error) {
-	const form = "module %s\n\nrequire %s v0.0.0\n\n" +
-		"// A copy of the SDK and its test kit. \"davit build --update-sdk\" renews it.\nreplace %[2]s => ./%s\n"
-	file, err := modfile.Parse("go.mod", fmt.Appendf(nil, form, modfile.AutoQuote(modulePath), Module, Folder), nil)
+	file, err := modfile.Parse("go.mod", fmt.Appendf([]byte("module "+modfile.AutoQuote(modulePath)+"\n\n"), useCopy, Module, Folder), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +80,8 @@ func raisedModule(root string) (tree, error) {
 	return tree{"go.mod": text, "go.sum": []byte(strings.Join(slices.Compact(lines), "\n") + "\n")}, nil
 }
 
-// moduleRoot returns the nearest folder at or above dir that has a go.mod.
-func moduleRoot(dir string) (string, error) {
+// ModuleRoot returns the nearest folder at or above dir that has a go.mod.
+func ModuleRoot(dir string) (string, error) {
 	root, err := filepath.Abs(dir)
 	for ; err == nil; root = filepath.Dir(root) {
 		if _, err := os.Stat(filepath.Join(root, "go.mod")); err == nil {
