@@ -44,11 +44,13 @@ func (b *bench) buildPrograms(ctx context.Context) (err error) {
 	return err
 }
 
-// buildModule builds the Website example, or else the Pod controller with name linked into it.
+// buildModule builds the Website example, or else a Pod controller with name linked into it.
 func (b *bench) buildModule(ctx context.Context, name string) error {
 	source, flags := module+"/cmd/davit-bench/plugin", "-s -w -X main.name="+name
 	if name == websiteName {
 		source, flags = websiteSource, "-s -w"
+	} else if strings.HasPrefix(name, operatorPrefix) {
+		source = module + "/cmd/davit-bench/baseline"
 	}
 	_, err := goTool(ctx, []string{"GOOS=wasip1", "GOARCH=wasm"}, "build", "-buildmode=c-shared", "-trimpath", "-ldflags", flags, "-o", b.modulePath(name), source)
 	return err

@@ -23,7 +23,7 @@ func (b *bench) measureFleets(ctx context.Context) error {
 		return err
 	}
 	err = b.alternate(ctx, "Few controllers", []side{davit, shared}, func(ctx context.Context, s side, _ int) error {
-		fleet, err := b.startFleet(ctx, "fewPlugins", s, b.fewPlugins())
+		fleet, err := b.startFleet(ctx, "fewPlugins", s, podControllers(b.fewPlugins()))
 		killAll(fleet)
 		return err
 	})
@@ -40,7 +40,7 @@ func (b *bench) measureFleets(ctx context.Context) error {
 				room <- struct{}{}
 				leave = func() { <-room }
 			}
-			fleet, err := b.startFleet(trial, "fleet", s, b.Plugins)
+			fleet, err := b.startFleet(trial, "fleet", s, podControllers(b.Plugins))
 			resting.Go(func() error {
 				defer leave()
 				defer killAll(fleet)
@@ -61,10 +61,10 @@ func killAll(fleet []*process) {
 	}
 }
 
-// startFleet waits until n controllers have each reconciled every Pod. It returns the processes that it
+// startFleet waits until the controllers have each reconciled every Pod. It returns the processes that it
 // started, even with an error.
-func (b *bench) startFleet(ctx context.Context, prefix string, s side, n int) ([]*process, error) {
-	each := n
+func (b *bench) startFleet(ctx context.Context, prefix string, s side, controllers []string) ([]*process, error) {
+	each := len(controllers)
 	if s == baseline || s == stripped {
 		each = 1
 	}
@@ -72,7 +72,7 @@ func (b *bench) startFleet(ctx context.Context, prefix string, s side, n int) ([
 	began := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	starting := make(chan struct{}, startingAtOnce)
-	for names := range slices.Chunk(podControllers(n), each) {
+	for names := range slices.Chunk(controllers, each) {
 		starting <- struct{}{}
 		p, err := b.start(ctx, b.cluster, launch{side: s, controllers: names})
 		group.Go(func() error {

@@ -19,13 +19,14 @@ import (
 
 // settings are the sizes of a benchmark.
 type settings struct {
-	Measures []string      `json:"measures"`
-	Runs     int           `json:"runs"`
-	Pods     int           `json:"pods"`
-	Plugins  int           `json:"plugins"`
-	Websites int           `json:"websites"`
-	Edits    int           `json:"edits"`
-	Idle     time.Duration `json:"idleNanoseconds"`
+	Measures  []string      `json:"measures"`
+	Runs      int           `json:"runs"`
+	Pods      int           `json:"pods"`
+	Plugins   int           `json:"plugins"`
+	Operators int           `json:"operators"`
+	Websites  int           `json:"websites"`
+	Edits     int           `json:"edits"`
+	Idle      time.Duration `json:"idleNanoseconds"`
 
 	out, work string
 	pressures []string
@@ -44,6 +45,7 @@ var measures = []measure{
 	{"start", (*bench).measureStart},
 	{"wake", (*bench).measureWake},
 	{"fleet", (*bench).measureFleets},
+	{"operators", (*bench).measureOperators},
 	{"budget", (*bench).measureBudget},
 }
 
@@ -74,6 +76,7 @@ func parseFlags(args []string, usage io.Writer) (settings, error) {
 	f.IntVar(&s.Runs, "runs", 5, "runs of each side")
 	f.IntVar(&s.Pods, "pods", 10000, "Pods; growth is measured from a tenth of them")
 	f.IntVar(&s.Plugins, "plugins", 20, "controllers in a fleet; growth is measured from a tenth of them")
+	f.IntVar(&s.Operators, "operators", 10, "controller-runtime operators to run as plugins")
 	f.IntVar(&s.Websites, "websites", 1000, "Websites to create")
 	f.IntVar(&s.Edits, "edits", 500, "edits whose latency is measured in each run")
 	f.DurationVar(&s.Idle, "idle", 80*time.Second, "how long a fleet rests before its idle memory is read")
@@ -97,8 +100,8 @@ func parseFlags(args []string, usage io.Writer) (settings, error) {
 	switch {
 	case f.NArg() > 0:
 		return s, fmt.Errorf("unexpected argument %q; choose measures with -measures", f.Arg(0))
-	case min(s.Runs, s.Websites, s.Edits) < 1:
-		return s, errors.New("-runs, -websites and -edits must be at least 1")
+	case min(s.Runs, s.Operators, s.Websites, s.Edits) < 1:
+		return s, errors.New("-runs, -operators, -websites and -edits must be at least 1")
 	case min(s.Pods, s.Plugins) < 2:
 		return s, errors.New("-pods and -plugins must be at least 2")
 	}

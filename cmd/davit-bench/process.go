@@ -22,6 +22,7 @@ import (
 type launch struct {
 	side        side
 	controllers []string
+	cache       string   // the shared one, if empty
 	lease       string   // one of its own, if empty
 	flags       []string // beyond those of the side
 	env         []string
@@ -58,7 +59,7 @@ func (b *bench) start(ctx context.Context, c *cluster, l launch) (*process, erro
 		if err != nil {
 			return nil, err
 		}
-		args = append(args, "--plugin-dir", p.pluginDir, "--cache-dir", filepath.Join(b.work, "cache"))
+		args = append(args, "--plugin-dir", p.pluginDir, "--cache-dir", cmp.Or(l.cache, filepath.Join(b.work, "cache")))
 		p.cmd = exec.Command(b.work+"/davit", append([]string{"run"}, args...)...)
 	} else {
 		p.cmd = exec.Command(b.work+"/baseline", slices.Concat(args, sideFlags[l.side], l.controllers)...)

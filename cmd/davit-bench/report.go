@@ -86,7 +86,7 @@ func (s settings) rows() []row {
 	define := func(id string, u unit, target float64, title string) row {
 		return row{ID: id, Title: title, Unit: u, Target: target}
 	}
-	return []row{
+	return append([]row{
 		define("start.memory", bytes, 0.5, "Peak memory, one controller, "+pods),
 		define("fleet.memory", bytes, 0.125, "Peak memory, "+fleet+", busy"),
 		define("idle.memory", bytes, 0.04, "Memory, "+fleet+", idle"),
@@ -122,7 +122,7 @@ func (s settings) rows() []row {
 		define("wake.cpu", seconds, 0, "CPU, plugin unloaded"),
 		define("awake.time", seconds, 0, "Edit to write, plugin in memory"),
 		define("awake.cpu", seconds, 0, "CPU, plugin in memory"),
-	}
+	}, s.operatorRows()...)
 }
 
 // report is the content of results.json.
