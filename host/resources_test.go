@@ -157,12 +157,11 @@ func TestOnlyTheLeaderRecordsEventsOnAPluginAndTheyShowNoSecret(t *testing.T) {
 	awaitLeading(e.start(e.Cluster.RESTConfig(), withResources, withElection))
 	standby := e.Start(withResources, withElection, func(c *host.Config) { c.PluginSelector = "test=" + e.NS })
 	e.applySecret("token", "stringData: {token: hunter2}")
-	apply := func(image string) {
-		e.ApplyAll(e.manifest(e.NS, "image: "+image, "configFrom: [{secretRef: {namespace: "+e.NS+", name: token}}]"))
-	}
+	configFrom := "configFrom: [{secretRef: {namespace: " + e.NS + ", name: token}}]"
+	apply := func(image string) { e.ApplyAll(e.manifest(e.NS, "image: "+image, configFrom)) }
 	leaking := e.guest("v1")
 	leaking.watch = `{"name":"w","controller":"hunter2","apiVersion":"v1","kind":"Pod"}`
-	apply(e.push(server, leaking))
+	apply(e.push(server, leaking, configFrom))
 	await(standby, e.NS, host.PluginFailed, "")
 	e.awaitEvents("Warning LoadFailed")
 	apply(e.push(server, e.guest("v2")))

@@ -47,7 +47,9 @@ func TestRunHasAFlagForEverySettingWithItsDefault(t *testing.T) {
 	got, _ := json.Marshal(config)
 	want, _ := json.Marshal(host.DefaultConfig())
 	var keys map[string]json.RawMessage
-	if err := json.Unmarshal(want, &keys); err != nil || len(keys) != len(flags) || !reflect.DeepEqual(got, want) {
+	err = json.Unmarshal(want, &keys)
+	delete(keys, "imagePolicy") // which only the file can hold
+	if err != nil || len(keys) != len(flags) || !reflect.DeepEqual(got, want) {
 		t.Errorf("%d flags give %s\n%d settings default to %s", len(flags), got, len(keys), want)
 	}
 }
