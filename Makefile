@@ -108,7 +108,7 @@ dist: plugins ## Write an archive for each of PLATFORMS, and their checksums, to
 		$(DIST_ENV) GOOS=$$os GOARCH=$$arch go build -ldflags '-s -w $(LDFLAGS)' -o dist/$$name/davit ./cmd/davit; \
 		mkdir dist/$$name/plugins; \
 		cp -R $(addprefix bin/,$(filter plugins/%,$(PLUGINS))) dist/$$name/plugins/; \
-		cp -R README.md docs dist/$$name/; \
+		cp -RL README.md docs cmd/davit/chart dist/$$name/; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done

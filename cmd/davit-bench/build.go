@@ -44,13 +44,15 @@ func (b *bench) buildPrograms(ctx context.Context) (err error) {
 	return err
 }
 
-// buildModule builds the Website example, or else a Pod controller with name linked into it.
+// buildModule builds the Website example, the Pod webhooks, or else a Pod controller with name linked into it.
 func (b *bench) buildModule(ctx context.Context, name string) error {
 	source, flags := module+"/cmd/davit-bench/plugin", "-s -w -X main.name="+name
 	if name == websiteName {
 		source, flags = websiteSource, "-s -w"
 	} else if strings.HasPrefix(name, operatorPrefix) {
 		source = module + "/cmd/davit-bench/baseline"
+	} else if name == admitterName {
+		source, flags = admitterSource, "-s -w"
 	}
 	_, err := goTool(ctx, []string{"GOOS=wasip1", "GOARCH=wasm"}, "build", "-buildmode=c-shared", "-trimpath", "-ldflags", flags, "-o", b.modulePath(name), source)
 	return err
@@ -70,6 +72,9 @@ func (b *bench) pluginDir(ctx context.Context, names []string) (string, error) {
 	}
 	for _, name := range names {
 		manifest := fmt.Appendf(nil, podManifest, name)
+		if name == admitterName {
+			manifest = []byte(admitterManifest)
+		}
 		if name == websiteName {
 			source, err := websiteDir(ctx)
 			if err != nil {

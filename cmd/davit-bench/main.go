@@ -41,6 +41,7 @@ type measure struct {
 // measures is in the order of running: Pods are only ever added.
 var measures = []measure{
 	{"websites", (*bench).measureWebsites},
+	{"webhooks", (*bench).measureWebhooks},
 	{"few", (*bench).measureFewPods},
 	{"start", (*bench).measureStart},
 	{"wake", (*bench).measureWake},
@@ -78,7 +79,7 @@ func parseFlags(args []string, usage io.Writer) (settings, error) {
 	f.IntVar(&s.Plugins, "plugins", 20, "controllers in a fleet; growth is measured from a tenth of them")
 	f.IntVar(&s.Operators, "operators", 10, "controller-runtime operators to run as plugins")
 	f.IntVar(&s.Websites, "websites", 1000, "Websites to create")
-	f.IntVar(&s.Edits, "edits", 500, "edits whose latency is measured in each run")
+	f.IntVar(&s.Edits, "edits", 500, "edits, and creates through webhooks, whose latency is measured in each run")
 	f.DurationVar(&s.Idle, "idle", 80*time.Second, "how long a fleet rests before its idle memory is read")
 	f.StringVar(&s.out, "out", "bin/bench", "folder for results.md, results.json and chart.svg")
 	f.StringVar(&s.work, "work", "", "folder that keeps programs and compiled code for the next time (default: a temporary one)")

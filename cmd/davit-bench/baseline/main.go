@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 )
 
 // concurrency is the default of a Davit plugin.
@@ -30,7 +31,7 @@ var (
 	apply = flag.Bool("apply", false, "write a Website's children with server-side apply")
 )
 
-// Each argument names a controller: "website", or anything else for one over Pods.
+// Each argument names a controller: "website", "admitter" for the Pod webhooks, or anything else for one over Pods.
 func main() {
 	flag.Parse()
 	ctrl.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
@@ -50,6 +51,7 @@ func run(ctx context.Context, controllers []string) error {
 	options := ctrl.Options{
 		Metrics:                       server.Options{BindAddress: *addr},
 		Controller:                    config.Controller{MaxConcurrentReconciles: concurrency, EnableWarmup: warm},
+		WebhookServer:                 webhook.NewServer(webhook.Options{Host: "127.0.0.1", Port: *webhookPort, CertDir: *certDir}),
 		LeaderElection:                true,
 		LeaderElectionID:              *lease,
 		LeaderElectionNamespace:       "default",
@@ -63,9 +65,12 @@ func run(ctx context.Context, controllers []string) error {
 		return err
 	}
 	for _, name := range controllers {
-		if name == "website" {
+		switch name {
+		case "website":
 			err = addWebsiteController(manager)
-		} else {
+		case "admitter":
+			err = addPodWebhooks(manager)
+		default:
 			err = addPodController(manager, name)
 		}
 		if err != nil {

@@ -154,6 +154,7 @@ func greeter(t *testing.T) string {
 func TestSavesAreSwappedInAndACompileErrorLeavesTheOldVersionRunning(t *testing.T) {
 	bystander(t, clientcmdapi.NewConfig())
 	dir := greeter(t)
+	edit(t, filepath.Join(dir, "plugin.yaml"), "  permissions:", "  webhooks: [{apiGroups: [\"\"], resources: [secrets]}]\n  permissions:")
 	s := start(t, options(t, dir))
 	config := s.cluster()
 	client, err := dynamic.NewForConfig(config)
@@ -187,9 +188,15 @@ func TestSavesAreSwappedInAndACompileErrorLeavesTheOldVersionRunning(t *testing.
 	greets(`{message: two}`, "two")
 
 	edit(t, filepath.Join(dir, "main.go"), "Message string", "Loud bool `json:\"loud,omitempty\"`\nMessage string")
+	edit(t, filepath.Join(dir, "main.go"), `"abi":1,`, `"abi":1,"webhooks":[{"name":"a","type":"validate","apiVersion":"v1","kind":"Secret"}],`)
 	edit(t, filepath.Join(dir, "main.go"), "suffix", `"!"`)
 	s.await("greeter is running (version 2)")
 	greets(`{message: two, loud: true}`, "two!")
+	_, err = client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "secrets"}).Namespace("default").
+		Patch(t.Context(), "a", types.ApplyPatchType, []byte(`{apiVersion: v1, kind: Secret, metadata: {name: a}}`), metav1.PatchOptions{FieldManager: "test"})
+	if err == nil || !strings.Contains(err.Error(), "no Secrets here") {
+		t.Errorf("the new version's webhook: got %v", err)
+	}
 
 	edit(t, filepath.Join(dir, "plugin.yaml"), "permissions:", "permission:")
 	s.await(`did you mean "permissions"`)

@@ -57,4 +57,10 @@ func reconcile() int32 {
 	return 0
 }
 
+//go:wasmexport davit_webhook
+func webhook() int32 {
+	answer(put(`{"admission":{"allowed":false,"status":{"message":"no Secrets here"}}}`))
+	return 0
+}
+
 func main() {}

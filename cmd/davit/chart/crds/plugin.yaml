@@ -1,0 +1,1 @@
+../../../../host/internal/load/manifest/crd.yaml

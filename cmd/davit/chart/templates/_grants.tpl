@@ -1,0 +1,100 @@
+{{- /*
+These follow host/internal/tool/install/rbac.go, and a test keeps the two equal. A grant is a dict of lists
+of RBAC rules by namespace, in which "" is the whole cluster.
+*/}}
+
+{{- /* Takes a grant and a rule of a manifest. */}}
+{{- define "davit.add" }}
+{{- $grant := first . }}
+{{- $rule := last . }}
+{{- $namespaces := $rule.namespaces }}
+{{- if or (not $namespaces) (has "*" $namespaces) }}{{ $namespaces = list "" }}{{ end }}
+{{- if $rule.resources }}
+{{- range $namespaces }}
+{{- $_ := set $grant . (append (get $grant . | default list) (omit $rule "namespaces")) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* Adds the verb read on the resources on which rule allows one of causes, unless rule allows it already. */}}
+{{- define "davit.imply" }}
+{{- $verbs := .rule.verbs }}
+{{- $caused := has "*" $verbs }}
+{{- range .causes }}{{ $caused = or $caused (has . $verbs) }}{{ end }}
+{{- $resources := list }}
+{{- range .rule.resources }}
+{{- $base := splitList "/" . | first }}
+{{- $needed := or $caused (and (eq $.read "get") (ne . $base) (has "create" $verbs)) }}
+{{- $granted := and (or (has "*" $verbs) (has $.read $verbs)) (has $base $.rule.resources) }}
+{{- if and $needed (not $granted) }}{{ $resources = append $resources $base | uniq }}{{ end }}
+{{- end }}
+{{- include "davit.add" (list .grant (set (set (deepCopy .rule) "verbs" (list .read)) "resources" $resources)) }}
+{{- end }}
+
+{{- /* Fills own with the rights of the plugin whose spec it is given. */}}
+{{- define "davit.ownRights" }}
+{{- $finalizes := false }}
+{{- range .spec.finalizers }}
+{{- $finalizes = or $finalizes (not (regexMatch `^(kubernetes$|orphan$|foregroundDeletion$|([^/]*\.)?kubernetes\.io/)` .)) }}
+{{- end }}
+{{- range .spec.permissions }}
+{{- include "davit.add" (list $.own .) }}
+{{- include "davit.imply" (dict "grant" $.own "rule" . "read" "get" "causes" (list "patch" "update" "delete" "watch")) }}
+{{- if $finalizes }}{{ include "davit.imply" (dict "grant" $.own "rule" . "read" "list" "causes" (list "patch" "update")) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes a grant, a group, a resource, a reference with a name and perhaps a namespace, and verbs. */}}
+{{- define "davit.addNamed" }}
+{{- $ref := index . 3 }}
+{{- include "davit.add" (list (first .) (dict "apiGroups" (slice . 1 2) "resources" (slice . 2 3) "resourceNames" (list $ref.name)
+  "namespaces" (list ($ref.namespace | default "")) "verbs" (slice . 4))) }}
+{{- end }}
+
+{{- /* Fills loading with what the host needs to load the plugin and to register its webhooks as configuration. */}}
+{{- define "davit.loadingRights" }}
+{{- $from := .spec.configFrom | default list }}
+{{- range (.spec.http).origins }}{{ $from = concat $from (list .clientCertificateFrom .caBundleFrom | compact) }}{{ end }}
+{{- range $from }}{{ include "davit.addNamed" (list $.loading "" "secrets" .secretRef "get" "list" "watch") }}{{ end }}
+{{- range .spec.module.pullSecrets }}{{ include "davit.addNamed" (list $.loading "" "secrets" . "get") }}{{ end }}
+{{- if .spec.webhooks }}
+{{- $keep := list "get" "list" "watch" "create" "patch" "delete" }}
+{{- $mutating := list "delete" }}
+{{- $crds := list }}
+{{- range $rule := .spec.webhooks }}
+{{- if $rule.mutate }}{{ $mutating = $keep }}{{ end }}
+{{- range $group := $rule.apiGroups }}
+{{- range $rule.resources }}{{ if and $rule.convert (not (contains "/" .)) }}{{ $crds = append $crds (print . "." $group) }}{{ end }}{{ end }}
+{{- end }}
+{{- end }}
+{{- $ref := dict "name" .configuration }}
+{{- include "davit.addNamed" (concat (list .loading "admissionregistration.k8s.io" "validatingwebhookconfigurations" $ref) $keep) }}
+{{- include "davit.addNamed" (concat (list .loading "admissionregistration.k8s.io" "mutatingwebhookconfigurations" $ref) $mutating) }}
+{{- if $crds }}
+{{- include "davit.add" (list .loading (dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions")
+  "resourceNames" (sortAlpha $crds | uniq) "verbs" (list "get" "list" "watch" "patch"))) }}
+{{- end }}
+{{- end }}
+{{- with .spec.serviceAccount }}{{ include "davit.addNamed" (list $.loading "" "serviceaccounts" . "impersonate") }}{{ end }}
+{{- end }}
+
+{{- /* Prints a role and a binding to account for each namespace of grant. */}}
+{{- define "davit.roles" }}
+{{- range $namespace, $rules := .grant }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $metadata := dict "name" $.name "labels" $.labels }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{ toJson $metadata }}
+rules: {{ toJson $rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{ toJson $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote $.account.name }}, namespace: {{ quote $.account.namespace }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,31 @@
+{{- $host := dict "name" .Release.Name "namespace" .Release.Namespace }}
+{{- range $name, $plugin := .Values.plugins }}
+{{- $spec := deepCopy $plugin.spec }}
+{{- $labels := set (include "davit.labels" $ | fromJson) "davit.dev/plugin" $name }}
+{{- if not $spec.module.image }}{{ fail (printf "plugins.%s.spec.module.image: is missing; publish the plugin with davit push, and name its image" $name) }}{{ end }}
+{{- with $plugin.serviceAccount }}
+{{- $account := dict "name" (base .) "namespace" (ternary (dir .) $host.namespace (contains "/" .)) }}
+{{- if deepEqual $account $host }}{{ fail (printf "plugins.%s.serviceAccount: is the host's own; choose another name" $name) }}{{ end }}
+{{- $_ := set $spec "serviceAccount" $account }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ merge (dict "labels" $labels) $account | toJson }}
+{{- end }}
+{{- $own := dict }}
+{{- $loading := dict }}
+{{- $role := printf "%s:%s:plugin:%s" $host.namespace $host.name $name }}
+{{- include "davit.ownRights" (dict "spec" $spec "own" $own) }}
+{{- include "davit.loadingRights" (dict "spec" $spec "loading" $loading "configuration" (printf "%s.%s.%s.davit.dev" $name $host.name $host.namespace)) }}
+{{- include "davit.roles" (dict "grant" $own "name" $role "labels" $labels "account" ($spec.serviceAccount | default $host)) }}
+{{- include "davit.roles" (dict "grant" $loading "name" (print $role ":load") "labels" $labels "account" $host) }}
+---
+apiVersion: davit.dev/v1alpha1
+kind: Plugin
+metadata:
+  name: {{ quote $name }}
+  {{- with $plugin.labels }}
+  labels: {{ toJson . }}
+  {{- end }}
+spec: {{ toJson $spec }}
+{{- end }}
