@@ -21,7 +21,7 @@ groups:
         annotations:
           summary: "Requests of {{ $labels.job }} for its Lease keep failing."
       - alert: DavitPluginNotRunning
-        expr: max by (job, plugin) (davit_plugin_state{state!~"Running|Suspended|Degraded"}) == 1
+        expr: max by (job, plugin) (davit_plugin_state{state!~"Running|Probation|Suspended|Degraded"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
