@@ -14,15 +14,13 @@ const startingAtOnce = 4
 
 // measureFleets runs many controllers over the same Pods. One fleet works at a time, while earlier ones rest.
 func (b *bench) measureFleets(ctx context.Context) error {
-	c, err := b.withPods(ctx, b.Pods)
-	if err != nil {
+	if _, err := b.withPods(ctx, b.Pods); err != nil {
 		return err
 	}
-	b.logf("Building and compiling %d modules", b.Plugins)
-	if err := b.prepare(ctx, c, podControllers(b.Plugins)); err != nil {
+	if err := b.prepareFleet(ctx); err != nil {
 		return err
 	}
-	err = b.alternate(ctx, "Few controllers", []side{davit, shared}, func(ctx context.Context, s side, _ int) error {
+	err := b.alternate(ctx, "Few controllers", []side{davit, shared}, func(ctx context.Context, s side, _ int) error {
 		fleet, err := b.startFleet(ctx, "fewPlugins", s, podControllers(b.fewPlugins()))
 		killAll(fleet)
 		return err
@@ -53,6 +51,11 @@ func (b *bench) measureFleets(ctx context.Context) error {
 		})
 	})
 	return resting.Wait()
+}
+
+func (b *bench) prepareFleet(ctx context.Context) error {
+	b.logf("Building and compiling %d modules", b.Plugins)
+	return b.prepare(ctx, b.cluster, podControllers(b.Plugins))
 }
 
 func killAll(fleet []*process) {

@@ -46,6 +46,7 @@ var measures = []measure{
 	{"start", (*bench).measureStart},
 	{"wake", (*bench).measureWake},
 	{"fleet", (*bench).measureFleets},
+	{"churn", (*bench).measureChurn},
 	{"operators", (*bench).measureOperators},
 	{"budget", (*bench).measureBudget},
 }
