@@ -82,6 +82,7 @@ func New(config Config, opts ...Option) (*Host, error) {
 	config.LeaseNamespace = cmp.Or(config.LeaseNamespace, namespace)
 	cluster := rest.CopyConfig(o.rest)
 	cluster.QPS, cluster.UserAgent = cmp.Or(cluster.QPS, -1), cmp.Or(cluster.UserAgent, "davit")
+	cluster.DisableCompression = true // within a cluster, it costs both sides more time than it saves
 
 	h := &Host{config: config, log: o.log, native: o.native, rollback: !o.noRollback}
 	if err := h.assemble(cluster); err != nil {

@@ -20,17 +20,18 @@ type Controller[T any] struct{ spec *controller }
 
 // controller is a Controller without its type.
 type controller struct {
-	name        string
-	kind        AnyKind // nil without a kind of its own
-	layout      *layout
-	fields      []string
-	resync      time.Duration
-	backoff     *abi.Backoff
-	terminating bool
-	watches     []abi.Watch
-	funcs       []watchFuncs // one for each of watches
-	finalizer   string
-	err         error
+	name         string
+	kind         AnyKind // nil without a kind of its own
+	layout       *layout
+	fields       []string
+	resync       time.Duration
+	backoff      *abi.Backoff
+	terminating  bool
+	fieldChanges bool
+	watches      []abi.Watch
+	funcs        []watchFuncs // one for each of watches
+	finalizer    string
+	err          error
 
 	fresh               func() any
 	reconcile, finalize func(context.Context, any) (Result, error)
@@ -42,7 +43,7 @@ type controller struct {
 // exists and is not being deleted. Changes to the object's status are written when reconcile
 // returns. The controller is named after the kind, in lower case.
 //
-// It takes the options of a watch, [Fields] and [IncludeTerminating].
+// It takes the options of a watch, [Fields], [FieldChanges] and [IncludeTerminating].
 func For[T any](kind Client[T], reconcile func(context.Context, *T) (Result, error), opts ...Option) *Controller[T] {
 	c, o := newController(strings.ToLower(kind.kind), "For", useController|useInitWatch, reconcile, opts)
 	c.spec.kind, c.spec.watches = kind, []abi.Watch{o.watchOf(kind, WakeSelf())}
@@ -56,7 +57,7 @@ func For[T any](kind Client[T], reconcile func(context.Context, *T) (Result, err
 // ForAny is like [For], but starts with no watch. Its objects can be of any kinds, which
 // [Controller.Watches] or, at runtime, [Client.Watch] choose. [CurrentKey] tells the kind.
 //
-// It takes [Fields] and [IncludeTerminating].
+// It takes [Fields], [FieldChanges] and [IncludeTerminating].
 func ForAny[T any](name string, reconcile func(context.Context, *T) (Result, error), opts ...Option) *Controller[T] {
 	c, _ := newController(name, "ForAny", useController, reconcile, opts)
 	return c
@@ -79,7 +80,7 @@ func newController[T any](name, what string, u use, reconcile func(context.Conte
 func (c *controller) declare(what string, u use, opts []Option) *options {
 	o := c.applyOptions(what, u, opts)
 	c.err = errors.Join(c.err, c.layout.err)
-	c.fields, c.terminating = o.write.Fields, o.terminating
+	c.fields, c.terminating, c.fieldChanges = o.write.Fields, o.terminating, o.fieldChanges
 	if c.fields == nil {
 		c.fields = c.layout.fields
 	}

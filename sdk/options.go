@@ -39,16 +39,17 @@ const (
 )
 
 type options struct {
-	watch       abi.Watch // also the scope of a list, and the controller of an enqueue
-	write       abi.Write // also the fields and subresource of a read
-	funcs       watchFuncs
-	index       *abi.IndexMatch
-	pageSize    int64
-	after       time.Duration
-	about       any
-	live        bool
-	ifUnchanged bool
-	terminating bool
+	watch        abi.Watch // also the scope of a list, and the controller of an enqueue
+	write        abi.Write // also the fields and subresource of a read
+	funcs        watchFuncs
+	index        *abi.IndexMatch
+	pageSize     int64
+	after        time.Duration
+	about        any
+	live         bool
+	ifUnchanged  bool
+	terminating  bool
+	fieldChanges bool
 }
 
 func applyOptions(what string, u use, list []Option) (*options, error) {

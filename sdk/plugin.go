@@ -108,6 +108,9 @@ func (p *plugin) describe() (response abi.InitResponse, err error) {
 		response.Controllers = append(response.Controllers, abi.Controller{Name: c.name, Fields: c.fields, ResyncMillis: millis(c.resync), Backoff: c.backoff})
 		for i, w := range c.watches {
 			w.Controller, w.Name = c.name, strings.ToLower(w.Kind)
+			if c.fieldChanges && w.Wake.Mode == abi.WakeSelf {
+				w.Changes = append(changesOf(c.fields), w.Changes...)
+			}
 			watchNames[w.Name]++
 			if watchNames[w.Name] > 1 {
 				w.Name += "-" + strconv.Itoa(watchNames[w.Name])
@@ -134,6 +137,8 @@ func (c *controller) check(p *plugin) error {
 		return errors.New("its reconcile function is nil")
 	case (c.finalizer == "") != (c.finalize == nil):
 		return errors.New("its Finalizer needs both a name and a function")
+	case c.fieldChanges && c.fields == nil:
+		return errors.New("FieldChanges needs a struct or Fields, since this controller receives whole objects")
 	case c.finalizer != "" && c.reconcileKey != nil:
 		return errors.New("a controller from sdk.ForKeys has no objects to put a finalizer on: use sdk.For or sdk.ForAny")
 	}

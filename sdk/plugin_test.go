@@ -63,6 +63,16 @@ func TestFieldsComeFromTheType(t *testing.T) {
 	}
 }
 
+func TestFieldChangesNarrowsOnlyAControllersOwnWatch(t *testing.T) {
+	response, _ := load(t, "", func() {
+		For(things, nothing, FieldChanges(), Fields("metadata", "metadata.resourceVersion", "spec.size"), Changes("spec.other")).Owns(things)
+	})
+	const want = "metadata.generation metadata.labels metadata.annotations metadata.finalizers metadata.ownerReferences spec.size spec.other"
+	if got := strings.Join(response.Watches[0].Changes, " "); got != want || response.Watches[1].Changes != nil {
+		t.Errorf("got %+v", response.Watches)
+	}
+}
+
 func TestMistakesInDeclarationsKeepThePluginFromLoading(t *testing.T) {
 	type untagged struct{ Meta }
 	type lazy struct{ Spec struct{} }
@@ -74,6 +84,7 @@ func TestMistakesInDeclarationsKeepThePluginFromLoading(t *testing.T) {
 		"only a controller from sdk.For":            func() { ForAny("a", nothing[thing]).Owns(things) },
 		"field Spec has no JSON name":               func() { ForAny("a", nothing[lazy]) },
 		"embed it with the tag `json:\"metadata\"`": func() { ForAny("a", nothing[untagged]) },
+		"FieldChanges needs a struct":               func() { ForAny("a", nothing[Object], FieldChanges()) },
 		"reconcile function is nil":                 func() { For(things, nil) },
 	} {
 		if response, _ := load(t, "", declare); !strings.Contains(response.Error, want) {

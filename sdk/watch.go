@@ -68,6 +68,27 @@ func Changes(paths ...string) Option {
 	return Option{"Changes", useWatch, func(o *options) { o.watch.Changes = append(o.watch.Changes, paths...) }}
 }
 
+// FieldChanges makes a controller pass over the updates of its own objects that change nothing that it receives:
+// the fields of its type, or its [Fields]. A new generation still wakes it, and a new resourceVersion alone does not.
+func FieldChanges() Option {
+	return Option{"FieldChanges", useController, func(o *options) { o.fieldChanges = true }}
+}
+
+// changesOf returns the paths of FieldChanges.
+func changesOf(fields []string) []string {
+	paths := []string{"metadata.generation"}
+	for _, path := range fields {
+		switch path {
+		case "metadata":
+			paths = append(paths, "metadata.labels", "metadata.annotations", finalizersPath, "metadata.ownerReferences")
+		case "metadata.resourceVersion":
+		default:
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
 // Index makes a watch keep an index of the values at path, for [ByIndex]. The path may use [*].
 func Index(name, path string) Option {
 	return Option{"Index", useWatch, func(o *options) { o.watch.Indexes = with(o.watch.Indexes, name, path) }}

@@ -24,6 +24,7 @@ const (
 	lean     side = "lean"     // both shared and stripped
 	warm     side = "warm"     // the baseline with its cache filled while it stands by
 	applying side = "applying" // the baseline with server-side apply
+	loaded   side = "loaded"   // Davit with a plugin that is in memory, as against an idle one
 )
 
 // trialTimeout ends a run that has got stuck.

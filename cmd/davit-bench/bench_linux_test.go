@@ -53,6 +53,9 @@ func TestATinyBenchmarkOfWebsitesGivesItsResultsForBothSides(t *testing.T) {
 			t.Errorf("%q is missing from the table or the chart", want.Title)
 		}
 	}
+	if restart := got.find("restart.writes"); !restart.met() || restart.ID == "" {
+		t.Errorf("after a restart: %+v", restart)
+	}
 	if writes := got.find("websites.writes").Sides; writes[davit].Median != 15 || writes[baseline].Median < 15 || writes[applying].Median < 15 {
 		t.Errorf("5 Websites take 15 writes, and the API server counted %+v", writes)
 	}

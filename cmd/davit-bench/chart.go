@@ -8,13 +8,13 @@ import (
 
 // The chart's layout, in pixels.
 const (
-	chartWidth  = 880
+	chartWidth  = 1000
 	chartTop    = 76
 	rowHeight   = 46
-	barLeft     = 300
-	barWidth    = 320
+	barLeft     = 430
+	barWidth    = 310
 	barHeight   = 14
-	ratioColumn = 712
+	ratioColumn = 832
 )
 
 const (
@@ -51,19 +51,19 @@ func (r report) chart() string {
 		top := float64(chartTop + rowHeight*i)
 		box(16, top-8, chartWidth-32, 1, "#e4e8ec")
 		text(16, top+20, textColour, "", row.Title)
-		scale := barWidth / max(row.Sides[davit].Max, row.Sides[baseline].Max)
+		scale := barWidth / max(row.Sides[davit].Max, row.Sides[row.Against].Max, 1e-9)
 		bar := func(y float64, v summary, colour string) {
 			box(barLeft, y, v.Median*scale, barHeight, colour)
 			box(barLeft+v.Min*scale, y+barHeight/2-0.5, (v.Max-v.Min)*scale, 1, textColour)
 			text(barLeft+v.Max*scale+6, y+11, textColour, `font-size="12"`, row.Unit.format(v.Median))
 		}
 		bar(top, row.Sides[davit], davitColour)
-		bar(top+barHeight+2, row.Sides[baseline], baselineColour)
+		bar(top+barHeight+2, row.Sides[row.Against], baselineColour)
 		colour, verdict := textColour, "met"
 		if !row.met() {
 			colour, verdict = missedColour, "missed"
 		}
-		text(ratioColumn, top+20, colour, `font-weight="bold"`, rounded(row.Ratio))
+		text(ratioColumn, top+20, colour, `font-weight="bold"`, over(row.Sides[davit], row.Sides[row.Against]))
 		text(ratioColumn+60, top+20, colour, "", fmt.Sprint(row.Target, ", ", verdict))
 	}
 	return svg.String() + "</svg>\n"

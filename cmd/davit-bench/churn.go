@@ -33,7 +33,7 @@ func (b *bench) measureChurn(ctx context.Context) error {
 	return b.alternate(ctx, "Churn", []side{davit}, func(ctx context.Context, _ side, _ int) error { return b.churn(ctx, processes) })
 }
 
-func (b *bench) statusChanges() int { return max(b.Pods/2, 1) }
+func (s settings) statusChanges() int { return max(s.Pods/2, 1) }
 
 func (b *bench) churn(ctx context.Context, processes []*process) error {
 	cost := func() (cpu, reconciles []float64, _ error) {

@@ -28,13 +28,13 @@ func (b *bench) measureFleets(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Two fleets of 20 processes take about 12 GB, so a third waits.
-	room := make(chan struct{}, 2)
+	// A fleet of 20 processes takes about 9 GB, so the next waits for its end.
+	room := make(chan struct{}, 1)
 	resting, ctx := errgroup.WithContext(ctx)
 	resting.Go(func() error {
-		return b.alternate(ctx, "Fleet", []side{baseline, stripped, davit, shared, lean}, func(trial context.Context, s side, _ int) error {
+		return b.alternate(ctx, "Fleet", []side{baseline, davit, shared, lean}, func(trial context.Context, s side, _ int) error {
 			leave := func() {}
-			if s == baseline || s == stripped {
+			if s == baseline {
 				room <- struct{}{}
 				leave = func() { <-room }
 			}
@@ -68,7 +68,7 @@ func killAll(fleet []*process) {
 // started, even with an error.
 func (b *bench) startFleet(ctx context.Context, prefix string, s side, controllers []string) ([]*process, error) {
 	each := len(controllers)
-	if s == baseline || s == stripped {
+	if s == baseline {
 		each = 1
 	}
 	var fleet []*process

@@ -51,17 +51,18 @@ const (
 	count   unit = "count"
 )
 
-// row is one result. Ratio is Davit's median over the baseline's, and Target the most that it should be.
+// row is one result. If it has a target, Ratio is Davit's median over that of the side Against, and Target the most that it should be.
 type row struct {
-	ID     string           `json:"id"`
-	Title  string           `json:"title"`
-	Unit   unit             `json:"unit"`
-	Target float64          `json:"target,omitempty"`
-	Ratio  float64          `json:"ratio,omitempty"`
-	Sides  map[side]summary `json:"sides"`
+	ID      string           `json:"id"`
+	Title   string           `json:"title"`
+	Unit    unit             `json:"unit"`
+	Against side             `json:"against,omitempty"`
+	Target  float64          `json:"target,omitempty"`
+	Ratio   float64          `json:"ratio,omitempty"`
+	Sides   map[side]summary `json:"sides"`
 }
 
-func (r row) met() bool { return r.Ratio <= r.Target }
+func (r row) met() bool { return r.Sides[davit].Median <= r.Target*r.Sides[r.Against].Median }
 
 type summary struct {
 	Median  float64   `json:"median"`
@@ -83,48 +84,51 @@ func (s settings) rows() []row {
 	f := fmt.Sprintf
 	pods, fleet := f("%s Pods", thousands(float64(s.Pods))), f("%d controllers", s.Plugins)
 	few, small := f("%s Pods", thousands(float64(s.fewPods()))), f("%d controllers", s.fewPlugins())
-	define := func(id string, u unit, target float64, title string) row {
-		return row{ID: id, Title: title, Unit: u, Target: target}
+	sites := thousands(float64(s.Websites))
+	target := func(id string, u unit, against side, most float64, title string) row {
+		return row{ID: id, Title: title, Unit: u, Against: against, Target: most}
 	}
+	define := func(id string, u unit, title string) row { return row{ID: id, Title: title, Unit: u} }
 	return append([]row{
-		define("start.memory", bytes, 0.5, "Peak memory, one controller, "+pods),
-		define("fleet.memory", bytes, 0.125, "Peak memory, "+fleet+", busy"),
-		define("idle.memory", bytes, 0.04, "Memory, "+fleet+", idle"),
-		define("websites.time", seconds, 1, f("%s new Websites converge", thousands(float64(s.Websites)))),
-		define("websites.reconciles", count, 0.6, "Reconciles for those Websites"),
-		define("websites.writes", count, 1, "API writes for those Websites"),
-		define("edit.p50", seconds, 1.25, "Edit to write, p50"),
-		define("edit.p99", seconds, 1.25, "Edit to write, p99"),
-		define("admit.p50", seconds, 1.25, "Create through two webhooks, p50"),
-		define("admit.p99", seconds, 1.25, "Create through two webhooks, p99"),
-		define("start.time", seconds, 2, "Cold start to "+pods+" reconciled"),
-		define("failover.time", seconds, 0.25, "SIGTERM to the standby's first reconcile"),
-		define("upgrade.pause", seconds, 0.05, "Pause during an upgrade"),
+		target("fleet.memory", bytes, shared, 0.6, "Peak memory, "+fleet+", busy, against one process"),
+		target("fleet.cpu", seconds, shared, 1.5, "CPU for their backlog, against one process"),
+		target("churn.cpu", seconds, shared, 0.5, f("CPU for %s changes of status, against one process", thousands(float64(s.statusChanges())))),
+		target("fleet.memory", bytes, baseline, 0.06, f("Peak memory, %s, busy, against %d processes", fleet, s.Plugins)),
+		target("idle.memory", bytes, baseline, 0.04, f("Memory, %s, idle, against %d processes", fleet, s.Plugins)),
+		target("start.memory", bytes, baseline, 0.5, "Peak memory, one controller, "+pods),
+		target("start.time", seconds, baseline, 1.1, "Cold start to "+pods+" reconciled"),
+		target("websites.time", seconds, baseline, 1, sites+" new Websites converge"),
+		target("websites.reconciles", count, baseline, 0.6, "Reconciles for those Websites"),
+		target("websites.writes", count, baseline, 1, "API writes for those Websites"),
+		target("restart.writes", count, baseline, 0, "API writes after a restart, "+sites+" converged Websites"),
+		target("edit.p50", seconds, baseline, 1.25, "Edit to write, p50"),
+		target("edit.p99", seconds, baseline, 1.25, "Edit to write, p99"),
+		target("admit.p50", seconds, baseline, 1.25, "Create through two webhooks, p50"),
+		target("admit.p99", seconds, baseline, 1.25, "Create through two webhooks, p99"),
+		target("failover.time", seconds, baseline, 0.25, "SIGTERM to the standby's first reconcile"),
+		target("upgrade.pause", seconds, baseline, 0.05, "Pause during an upgrade"),
+		target("wake.time", seconds, loaded, 2, "First answer of an idle plugin, against a loaded one"),
 
-		define("start.cpu", seconds, 0, "CPU, cold start of one controller"),
-		define("fleet.cpu", seconds, 0, "CPU, cold start of "+fleet),
-		define("idle.cpu", seconds, 0, f("CPU, %s idle for %.0f s", fleet, s.Idle.Seconds())),
-		define("websites.cpu", seconds, 0, "CPU, new Websites"),
-		define("websites.serverCPU", seconds, 0, "CPU of the API server, new Websites"),
-		define("edit.cpu", seconds, 0, f("CPU, %d edits", s.Edits)),
-		define("admit.cpu", seconds, 0, f("CPU, %d creates through two webhooks", s.Edits)),
-		define("failover.cpu", seconds, 0, "CPU of the standby, failover"),
-		define("upgrade.cpu", seconds, 0, "CPU, upgrade"),
-		define("upgrade.time", seconds, 0, "Upgrade to the new version's first reconcile"),
-		define("upgrade.floor", seconds, 0, "Longest gap between writes, without an upgrade"),
-		define("fleet.time", seconds, 0, "Cold start of "+fleet),
-		define("freed.memory", bytes, 0, "Memory, "+fleet+", idle, baseline told to free all it can"),
+		define("start.cpu", seconds, "CPU, cold start of one controller"),
+		define("idle.cpu", seconds, f("CPU, %s idle for %.0f s", fleet, s.Idle.Seconds())),
+		define("websites.cpu", seconds, "CPU, new Websites"),
+		define("websites.serverCPU", seconds, "CPU of the API server, new Websites"),
+		define("edit.cpu", seconds, f("CPU, %d edits", s.Edits)),
+		define("admit.cpu", seconds, f("CPU, %d creates through two webhooks", s.Edits)),
+		define("failover.cpu", seconds, "CPU of the standby, failover"),
+		define("upgrade.cpu", seconds, "CPU, upgrade"),
+		define("upgrade.time", seconds, "Upgrade to the new version's first reconcile"),
+		define("upgrade.floor", seconds, "Longest gap between writes, without an upgrade"),
+		define("fleet.time", seconds, "Cold start of "+fleet),
+		define("freed.memory", bytes, "Memory, "+fleet+", idle, baseline told to free all it can"),
 
-		define("fewPods.time", seconds, 0, "Cold start, "+few),
-		define("fewPods.cpu", seconds, 0, "CPU, cold start, "+few),
-		define("fewPods.memory", bytes, 0, "Peak memory, "+few),
-		define("fewPlugins.time", seconds, 0, "Cold start of "+small),
-		define("fewPlugins.cpu", seconds, 0, "CPU, cold start of "+small),
-		define("fewPlugins.memory", bytes, 0, "Peak memory, "+small),
-		define("wake.time", seconds, 0, "Edit to write, plugin unloaded"),
-		define("wake.cpu", seconds, 0, "CPU, plugin unloaded"),
-		define("awake.time", seconds, 0, "Edit to write, plugin in memory"),
-		define("awake.cpu", seconds, 0, "CPU, plugin in memory"),
+		define("fewPods.time", seconds, "Cold start, "+few),
+		define("fewPods.cpu", seconds, "CPU, cold start, "+few),
+		define("fewPods.memory", bytes, "Peak memory, "+few),
+		define("fewPlugins.time", seconds, "Cold start of "+small),
+		define("fewPlugins.cpu", seconds, "CPU, cold start of "+small),
+		define("fewPlugins.memory", bytes, "Peak memory, "+small),
+		define("wake.cpu", seconds, "CPU for the first answer of an idle plugin"),
 	}, s.operatorRows()...)
 }
 
@@ -145,7 +149,7 @@ func (b *bench) report() report {
 		for s, values := range b.samples[row.ID] {
 			row.Sides[s] = summary{quantile(values, 0.5), slices.Min(values), slices.Max(values), slices.Clone(values)}
 		}
-		if base := row.Sides[baseline].Median; base > 0 {
+		if base := row.Sides[row.Against].Median; base > 0 {
 			row.Ratio = row.Sides[davit].Median / base
 		}
 		if len(row.Sides) > 0 {
@@ -164,7 +168,7 @@ func (r report) find(id string) row {
 
 // targets returns the rows that have a target, and both sides to judge it by.
 func (r report) targets() []row {
-	return slices.DeleteFunc(slices.Clone(r.Rows), func(r row) bool { return r.Target == 0 || r.Ratio == 0 })
+	return slices.DeleteFunc(slices.Clone(r.Rows), func(r row) bool { return len(r.Sides[davit].Samples) == 0 || len(r.Sides[r.Against].Samples) == 0 })
 }
 
 func (r report) save(dir string) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -12,6 +13,7 @@ var variants = []struct {
 	side  side
 	title string
 }{
+	{baseline, "a process for each controller"},
 	{stripped, "`managedFields` stripped"},
 	{shared, "one process"},
 	{lean, "one process, stripped"},
@@ -84,27 +86,29 @@ func table(title string, head []string, lines [][]string) string {
 }
 
 func (r report) markdown() string {
-	var targets, others, varied, waking [][]string
+	var targets, others, varied [][]string
+	for _, row := range r.targets() {
+		verdict := "**missed**"
+		if row.met() {
+			verdict = "met"
+		}
+		targets = append(targets, []string{row.Title, row.cell(davit), row.cell(row.Against), over(row.Sides[davit], row.Sides[row.Against]), fmt.Sprint(row.Target), verdict})
+	}
+	seen := map[string]bool{}
 	for _, row := range r.Rows {
-		line := []string{row.Title, row.cell(davit), row.cell(baseline), over(row.Sides[davit], row.Sides[baseline])}
-		switch prefix, _, _ := strings.Cut(row.ID, "."); {
-		case prefix == "fewPods" || prefix == "fewPlugins":
+		if seen[row.ID] || strings.HasPrefix(row.ID, "few") {
 			continue
-		case prefix == "wake" || prefix == "awake":
-			waking = append(waking, line[:2])
-		case row.Target > 0 && row.Ratio > 0:
-			verdict := "**missed**"
-			if row.met() {
-				verdict = "met"
-			}
-			targets = append(targets, append(line, fmt.Sprint(row.Target), verdict))
-		default:
-			others = append(others, line)
+		}
+		seen[row.ID] = true
+		shown := cmp.Or(row.Against, baseline)
+		if row.Against == "" {
+			others = append(others, []string{row.Title, row.cell(davit), row.cell(baseline), over(row.Sides[davit], row.Sides[baseline])})
 		}
 		for _, v := range variants {
 			// Warming up changes only a failover.
-			if cell := row.cell(v.side); cell != "" && (v.side != warm || strings.HasPrefix(row.ID, "failover.")) {
-				varied = append(varied, []string{row.Title, v.title, cell, over(row.Sides[davit], row.Sides[v.side])})
+			if cell := row.cell(v.side); cell != "" && v.side != shown && (v.side != warm || strings.HasPrefix(row.ID, "failover.")) {
+				title, _, _ := strings.Cut(row.Title, ", against")
+				varied = append(varied, []string{title, v.title, cell, over(row.Sides[davit], row.Sides[v.side])})
 			}
 		}
 	}
@@ -114,8 +118,7 @@ func (r report) markdown() string {
 		table("Targets", []string{"measure", "Davit", "controller-runtime", "ratio", "target", ""}, targets) +
 		table("CPU time and other measures", []string{"measure", "Davit", "controller-runtime", "ratio"}, others) +
 		table("Other ways to run controller-runtime", []string{"measure", "variant", "controller-runtime", "Davit over it"}, varied) +
-		table("Growth", []string{"Davit's cold start", "small", "large", "factor", "controller-runtime's factor"}, r.growth()) +
-		table("Waking", []string{"measure", "Davit"}, waking)
+		table("Growth", []string{"Davit's cold start", "small", "large", "factor", "controller-runtime's factor"}, r.growth())
 }
 
 // growth compares with one process of the baseline.

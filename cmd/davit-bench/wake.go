@@ -36,7 +36,7 @@ func (b *bench) measureWake(ctx context.Context) error {
 		if err := sleep(ctx, 1500*time.Millisecond); err != nil { // the host returns the memory after a second
 			return err
 		}
-		for _, state := range []string{"wake", "awake"} {
+		for _, state := range []side{davit, loaded} {
 			if err := b.timeAnswer(ctx, state, p, probe); err != nil {
 				return err
 			}
@@ -45,7 +45,7 @@ func (b *bench) measureWake(ctx context.Context) error {
 	})
 }
 
-func (b *bench) timeAnswer(ctx context.Context, prefix string, p *process, probe *probe) error {
+func (b *bench) timeAnswer(ctx context.Context, s side, p *process, probe *probe) error {
 	before, err := usageOf(p)
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func (b *bench) timeAnswer(ctx context.Context, prefix string, p *process, probe
 	if err != nil {
 		return err
 	}
-	b.record(prefix+".time", davit, took.Seconds())
-	b.record(prefix+".cpu", davit, after.cpu-before.cpu)
+	b.record("wake.time", s, took.Seconds())
+	b.record("wake.cpu", s, after.cpu-before.cpu)
 	return nil
 }

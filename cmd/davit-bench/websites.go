@@ -70,13 +70,16 @@ func (b *bench) measureWebsites(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		defer w.controller.kill()
+		defer func() { w.controller.kill() }()
 		w.events, err = w.client.Watch(ctx, metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
 		defer w.events.Stop()
 		if err := w.converge(ctx); err != nil {
+			return w.controller.failed(err)
+		}
+		if err := w.restart(ctx); err != nil {
 			return w.controller.failed(err)
 		}
 		if err := w.edit(ctx); err != nil {
@@ -185,6 +188,33 @@ func (w *sites) converge(ctx context.Context) error {
 	w.record("websites.cpu", s, after.cpu-before.cpu)
 	w.record("websites.serverCPU", s, after.serverCPU-before.serverCPU)
 	return nil
+}
+
+// restart counts the writes of a new process that finds every Website converged.
+func (w *sites) restart(ctx context.Context) error {
+	before, err := w.tally(ctx)
+	if err != nil {
+		return err
+	}
+	if err := w.controller.terminate(ctx); err != nil {
+		return err
+	}
+	next, err := w.start(ctx, w.cluster, w.controller.launch)
+	if err != nil {
+		return err
+	}
+	w.controller = next
+	// Its metrics appear one by one.
+	if err := poll(ctx, 100*time.Millisecond, func() (bool, error) {
+		done, _ := next.reconciles(ctx, true)
+		_, err := usageOf(next) // fails if it has exited
+		return done > float64(w.Websites), err
+	}); err != nil {
+		return err
+	}
+	after, err := w.tally(ctx)
+	w.record("restart.writes", next.side, after.writes-before.writes)
+	return err
 }
 
 // edit changes the image of one Website after another, and times each from sending the edit to the

@@ -30,7 +30,7 @@ var (
 	first sync.Once
 )
 
-func init() { sdk.For(pods, reconcile, sdk.Changes("metadata.generation", "metadata.labels")) }
+func init() { sdk.For(pods, reconcile, sdk.FieldChanges()) }
 func main() {}
 
 func reconcile(ctx context.Context, p *pod) (sdk.Result, error) {

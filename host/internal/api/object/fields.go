@@ -103,12 +103,16 @@ func scalar(v gjson.Result) (string, bool) {
 
 // Differs reports whether two states differ at any of the paths or in deletionTimestamp.
 func Differs(a, b *Object, paths []fieldpath.Path) bool {
-	for _, p := range paths {
-		if !slices.Equal(a.texts(p), b.texts(p)) {
-			return true
-		}
+	if a.Meta("deletionTimestamp").Raw != b.Meta("deletionTimestamp").Raw {
+		return true
 	}
-	return a.Meta("deletionTimestamp").Raw != b.Meta("deletionTimestamp").Raw
+	if slices.ContainsFunc(paths, InBody) {
+		bufferA, bufferB := buffers.Get().(*[]byte), buffers.Get().(*[]byte)
+		defer buffers.Put(bufferA)
+		defer buffers.Put(bufferB)
+		a, b = a.unpacked(bufferA), b.unpacked(bufferB)
+	}
+	return slices.ContainsFunc(paths, func(p fieldpath.Path) bool { return !slices.Equal(a.texts(p), b.texts(p)) })
 }
 
 func (o *Object) texts(p fieldpath.Path) []string {

@@ -47,6 +47,7 @@ type Object struct {
 	meta     string // the value of metadata; Name, UID and Version point into it
 	body     string // an object of all other members but apiVersion and kind; empty if only metadata is held
 	appliers []applier
+	applied  []uint64 // see Applied
 
 	dictionary *s2.Dict // set if body is compressed
 }
@@ -64,12 +65,13 @@ func Parse(text string, t *Type, metadataOnly bool) (*Object, error) {
 		return nil, fmt.Errorf("want a JSON object, got %.40q", text)
 	}
 	o := &Object{Type: t}
+	var managed gjson.Result
 	rest := make([]string, 0, 8)
 	root.ForEach(func(k, v gjson.Result) bool {
 		switch k.Str {
 		case "apiVersion", "kind":
 		case "metadata":
-			o.setMeta(v)
+			managed = o.setMeta(v)
 		default:
 			rest = append(rest, k.Raw, v.Raw)
 		}
@@ -78,17 +80,18 @@ func Parse(text string, t *Type, metadataOnly bool) (*Object, error) {
 	if o.meta == "" {
 		return nil, errors.New("the object has no metadata")
 	}
+	o.applied = appliedSums(root, managed)
 	if !metadataOnly {
 		o.body = join(rest)
 	}
 	return o, nil
 }
 
-func (o *Object) setMeta(meta gjson.Result) {
+// setMeta returns the managedFields, which it does not keep.
+func (o *Object) setMeta(meta gjson.Result) (managed gjson.Result) {
 	if !meta.IsObject() {
-		return
+		return managed
 	}
-	var managed gjson.Result
 	finalizers := false
 	kept := make([]string, 0, 32)
 	meta.ForEach(func(k, v gjson.Result) bool {
@@ -115,7 +118,7 @@ func (o *Object) setMeta(meta gjson.Result) {
 		return o.Name.Name == "" || o.Name.Namespace == "" || o.UID == "" || o.Version == ""
 	})
 	if !finalizers {
-		return
+		return managed
 	}
 	for _, entry := range managed.Array() {
 		held := entry.Get("fieldsV1.f:metadata.f:finalizers")
@@ -134,6 +137,7 @@ func (o *Object) setMeta(meta gjson.Result) {
 		}
 		o.appliers = append(o.appliers, a)
 	}
+	return managed
 }
 
 // join builds a JSON object, in one allocation, from alternating keys and values.

@@ -83,5 +83,15 @@ func (o *Object) unpack(buffer *[]byte) string {
 	return unsafe.String(unsafe.SliceData(*buffer), len(*buffer))
 }
 
+// unpacked returns the object with a plain body, which may lie in buffer.
+func (o *Object) unpacked(buffer *[]byte) *Object {
+	if o.dictionary == nil {
+		return o
+	}
+	plain := *o
+	plain.body, plain.dictionary = o.unpack(buffer), nil
+	return &plain
+}
+
 // bytesOf views a string for a function that only reads it.
 func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

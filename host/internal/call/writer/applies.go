@@ -6,13 +6,15 @@ import (
 
 	"k8s.io/utils/lru"
 
+	"github.com/davit-run/davit/host/internal/api/kube"
 	"github.com/davit-run/davit/host/internal/api/object"
 )
 
 // maxApplies bounds the remembered applies, at about 250 bytes each. Forgetting one costs one request.
 const maxApplies = 100_000
 
-// applies remembers the last apply of each plugin to each object, as hashes. An entry needs no upkeep:
+// applies remembers the last apply of each plugin to each object, as hashes, which also covers the values that the
+// API server stores in another form than they were sent. An entry needs no upkeep:
 // it names the version that the apply returned, so it stops matching when the object moves on.
 type applies struct{ last *lru.Cache }
 
@@ -45,8 +47,9 @@ func (j *job) saved() *object.Object {
 			return nil
 		}
 	}
-	if last, ok := j.writer.applied.last.Get(j.slot()); !ok || last != j.fingerprint(o) {
-		return nil
+	last, _ := j.writer.applied.last.Get(j.slot())
+	if last == j.fingerprint(o) || len(j.TakeOver) == 0 && o.Applied(j.Author.Plugin, j.Subresource, kube.Text(j.Body)) {
+		return o
 	}
-	return o
+	return nil
 }

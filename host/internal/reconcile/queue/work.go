@@ -126,6 +126,24 @@ type Result struct {
 func (q *Queue) Done(w *Work, r Result) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.finish(w, r)
+	q.ready.Signal()
+}
+
+// Continue is Done for a worker that goes on with another key, if one may run now. A backlog then
+// wakes no other goroutine.
+func (q *Queue) Continue(w *Work, r Result) *Work {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.finish(w, r)
+	next := q.take()
+	if next != nil && q.running < q.limit {
+		q.ready.Signal()
+	}
+	return next
+}
+
+func (q *Queue) finish(w *Work, r Result) {
 	c, it := w.controller, w.item
 	if !w.retried.IsZero() {
 		q.retrying--
@@ -170,7 +188,6 @@ func (q *Queue) Done(w *Work, r Result) {
 	q.running--
 	c.running--
 	q.place(c, it)
-	q.ready.Signal()
 }
 
 // Dropped reports whether the key was dropped while it ran.

@@ -37,8 +37,10 @@ type reconcile struct {
 	waiting, faulted bool
 }
 
-// reconcile runs a key once.
-func (r *run) reconcile(w *queue.Work) {
+// reconcile runs a key once, and returns the next that may run, if any.
+func (r *run) reconcile(w *queue.Work) *queue.Work {
+	r.plugin.runner.clock.RLock()
+	defer r.plugin.runner.clock.RUnlock()
 	r.mu.Lock()
 	v := r.current
 	v.reconciles.Add(1)
@@ -52,8 +54,7 @@ func (r *run) reconcile(w *queue.Work) {
 		skip = c.rehearsal == nil
 	}
 	if skip {
-		r.queue.Done(w, queue.Result{Outcome: abi.OutcomeDone})
-		return
+		return r.queue.Continue(w, queue.Result{Outcome: abi.OutcomeDone})
 	}
 	c.session = v.calls.Open(c.controller.reader, c.attrs)
 	c.session.Caller.Share, c.session.Caller.Rate, c.session.Caller.Interrupted = r.plugin.name, v.rate, r.guests.Done()
@@ -67,7 +68,7 @@ func (r *run) reconcile(w *queue.Work) {
 	c.endSpan()
 	if c.rehearsal != nil {
 		c.endRehearsal()
-		return
+		return nil
 	}
 	r.term.noteUnknown(c.session.Unknown)
 
@@ -83,13 +84,13 @@ func (r *run) reconcile(w *queue.Work) {
 		r.askReview()
 	}
 	r.mu.Unlock()
-	r.queue.Done(w, queue.Result{
+	defer c.log()
+	return r.queue.Continue(w, queue.Result{
 		Outcome: c.result.Outcome, After: millis(c.result.AfterMillis), Backoff: c.controller.backoff,
 		Waiting: c.waiting, Pause: c.session.Pause,
 		// The key is still running then, so whoever sees the queue empty also sees the record.
 		Then: func(next time.Time) { c.record(started, took, next) },
 	})
-	c.log()
 }
 
 func succeeded(o abi.Outcome) bool { return o == abi.OutcomeDone || o == abi.OutcomeRequeue }

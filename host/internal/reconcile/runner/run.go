@@ -60,9 +60,9 @@ func startRun(p *plugin, t *term) *run {
 	workers.Go(func() {
 		for w, ok := r.queue.Next(); ok; w, ok = r.queue.Next() {
 			workers.Go(func() {
-				p.runner.clock.RLock()
-				defer p.runner.clock.RUnlock()
-				r.reconcile(w)
+				for next := w; next != nil; {
+					next = r.reconcile(next)
+				}
 			})
 		}
 	})

@@ -200,3 +200,61 @@ func TestPluginsThatFightAreSlowedAndNamed(t *testing.T) {
 		return h.Metric("davit_fight_writes_total") >= 3 && h.Metric("davit_queue_keys", `state="delayed"`) == 2
 	})
 }
+
+// Each case applies a first body, lets someone else write, and applies a second on a host that remembers nothing.
+func TestAfterARestartOnlyAppliesThatChangeNothingAreSaved(t *testing.T) {
+	e, first := fresh(t)
+	const containers = `{spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [%s]}}}}`
+	const a, b = `{name: a, image: i, args: [x, z], ports: [{containerPort: 80}]}`, `{name: b, image: i}`
+	pods := func(list ...string) string { return fmt.Sprintf(containers, strings.Join(list, ",")) }
+	cases := []struct {
+		kind, first, other, second string
+		saved                      bool
+	}{
+		{"ConfigMap", `{data: {a: "<é>", b: "2"}}`, ``, `{data: {b: "2", a: "<é>"}}`, true},
+		{"ConfigMap", `{data: {a: "1"}}`, `{data: {b: "2"}, metadata: {labels: {x: z}}}`, `{data: {a: "1"}}`, true},
+		{"ConfigMap", `{data: {a: "1"}}`, `{data: {a: "2"}}`, `{data: {a: "1"}}`, false},
+		{"ConfigMap", `{data: {a: "1", b: "2"}}`, ``, `{data: {a: "1"}}`, false},
+		{"ConfigMap", `{data: {a: "1"}}`, `{data: {b: "2"}}`, `{data: {a: "1", b: "2"}}`, false},
+		{"ConfigMap", `{data: {a: "1", b: "2"}}`, ``, `{data: {a: "2", b: "1"}}`, false},
+		{"ConfigMap", `{data: {}, metadata: {labels: {x: z}}}`, `{data: {b: "2"}}`, `{data: {b: "2"}, metadata: {labels: {x: z}}}`, false},
+		{"ConfigMap", `{metadata: {labels: {x: z}}}`, ``, `{metadata: {annotations: {x: z}}}`, false},
+		{"Deployment", pods(a, b), `{spec: {replicas: 3}}`, pods(a, b), true},
+		{"Deployment", pods(a, b), ``, pods(b, a), false},
+		{"Deployment", pods(a, b), ``, pods(a), false},
+		{"Deployment", pods(a), ``, pods(strings.Replace(a, "x, z", "z, x", 1)), false},
+		{"Deployment", pods(a), ``, pods(strings.Replace(a, "80", "80, protocol: TCP", 1)), false},
+		{"Service", `{spec: {selector: {a: b}, ports: [{port: 80}]}}`, ``, `{spec: {selector: {a: b}, ports: [{port: 80}]}}`, true},
+	}
+	var script hosttest.Script
+	keys := map[string]abi.Key{"ConfigMap": e.ConfigMap(""), "Deployment": e.Key("apps/v1", "Deployment", ""), "Service": e.Key("v1", "Service", "")}
+	for _, key := range keys {
+		script.Watches = append(script.Watches, abi.Watch{APIVersion: key.APIVersion, Kind: key.Kind, Wake: wakes(abi.WakeNone)})
+	}
+	keyOf := func(i int) abi.Key {
+		key := keys[cases[i].kind]
+		key.Name = fmt.Sprint("case-", i)
+		return key
+	}
+	force := func(w *abi.Write) { w.Force = true }
+	first.Load(script).Do(job, func(p *hosttest.Pass) {
+		for i, c := range cases {
+			succeeds(t, p.Write("apply", keyOf(i), c.first, force))
+			if c.other != "" {
+				e.Patch(keyOf(i), c.other)
+			}
+		}
+	})
+	first.Stop()
+	h := e.Start()
+	p := h.Load(script)
+	h.Idle()
+	for i, c := range cases {
+		before, saved := e.Get(keyOf(i)).Get("metadata.resourceVersion").Str, h.Metric("davit_applies_saved_total")
+		p.Do(job, func(p *hosttest.Pass) { succeeds(t, p.Write("apply", keyOf(i), c.second, force)) })
+		equal(t, fmt.Sprint("case ", i, " is saved"), h.Metric("davit_applies_saved_total") > saved, c.saved)
+		if !c.saved && e.Get(keyOf(i)).Get("metadata.resourceVersion").Str == before {
+			t.Errorf("case %d changes nothing, so it does not show that an apply is needed", i)
+		}
+	}
+}

@@ -93,7 +93,7 @@ func (in *instance) grow(block *memory.Block, bytes *int64, size int64) bool {
 	left := time.Until(deadline)
 	in.disarm()
 	stopped := in.broken // the deadline passed just now
-	leaveHost := in.enterHost()
+	leaveHost := in.enterHost(true)
 	err := in.job.Grow(in.caller, block, size)
 	leaveHost()
 	if stopped {

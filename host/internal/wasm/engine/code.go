@@ -42,22 +42,25 @@ func (m *Module) begin(ctx context.Context, in *instance) (*memory.Job, error) {
 
 // beginIfLoaded returns nil and no error if the code is not in memory, or was dropped during the wait.
 func (m *Module) beginIfLoaded(ctx context.Context, in *instance) (*memory.Job, error) {
-	codeBytes := func() int64 {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		return m.codeBytes
-	}
-	before := codeBytes()
-	if before == 0 {
+	m.mu.Lock()
+	code, native, decoded := m.code, m.nativeBytes, m.decodedBytes
+	m.mu.Unlock()
+	if code == nil {
 		return nil, nil
 	}
-	job, err := m.engine.memory.Begin(ctx, m.claim(before, 0), in.wants(0, 0)...)
+	job, err := m.engine.memory.Begin(ctx, m.claim(native+decoded, 0), in.wants(native, decoded)...)
 	if err != nil {
 		return nil, needs("an instance", err)
 	}
-	if codeBytes() != before {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.code != code {
 		job.End()
 		return nil, nil
+	}
+	if m.resting {
+		m.resting = false
+		m.loads++
 	}
 	return job, nil
 }
@@ -68,7 +71,7 @@ func (m *Module) loadCached(ctx context.Context, in *instance) (*memory.Job, err
 	if native == 0 {
 		return nil, pinned.ErrNotCached
 	}
-	return m.load(ctx, in, "loading the module", native, 2*m.stored.size, func(guarded []byte) (*pinned.Code, error) {
+	return m.load(ctx, in, "loading the module", native, m.loadScratch(), func(guarded []byte) (*pinned.Code, error) {
 		if m.engine.reading.Acquire(ctx, 1) != nil {
 			return nil, fmt.Errorf("loading the module: %w", context.Cause(ctx))
 		}
@@ -82,10 +85,13 @@ func (m *Module) loadCached(ctx context.Context, in *instance) (*memory.Job, err
 	})
 }
 
+// loadScratch is what it takes to read the module and to decode its functions.
+func (m *Module) loadScratch() int64 { return 2*m.stored.size + m.codeSize }
+
 // load begins a call's job with room for native bytes of code and for build's scratch memory, and installs what build returns.
 func (m *Module) load(ctx context.Context, in *instance, what string, native, scratch int64, build func(guarded []byte) (*pinned.Code, error)) (*memory.Job, error) {
-	// wazero keeps a copy of the Wasm, and records of its functions and types.
-	decoded := m.stored.size*3/2 + 1<<19
+	// wazero keeps records of the functions and types, and the data unless that is paged.
+	decoded := m.stored.size*3/2 - m.codeSize + 1<<19
 	block := m.engine.memory.NewBlock(memory.BlockOptions{Owner: m.name, Use: memory.Compiling})
 	defer block.Close()
 	wants := append(in.wants(native, decoded), memory.Want{Block: block, Size: scratch})
@@ -104,22 +110,33 @@ func (m *Module) load(ctx context.Context, in *instance, what string, native, sc
 		job.End()
 		return nil, err
 	}
+	if err := code.PageFromFile(guarded, m.engine.cache.dir); err != nil {
+		m.engine.log.Debug("all of the module's code stays in memory", "plugin", m.name, "error", err)
+	}
 	uncached := missing(filepath.Join(m.engine.cache.dir, m.stored.key, guardedFile))
 	// To run again, the module needs to be loaded, and some room for an instance to grow.
-	m.native.Expect(native + decoded + max(2*m.stored.size+m.initialMemory, min(m.limits.Memory, 2*m.initialMemory)))
+	m.native.Expect(native + decoded + max(m.loadScratch()+m.initialMemory, min(m.limits.Memory, 2*m.initialMemory)))
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.code, m.codeBytes, m.uncached = code, native+decoded, uncached
+	m.code, m.nativeBytes, m.decodedBytes, m.uncached = code, native, decoded, uncached
 	m.loads++
 	return job, nil
 }
 
-// page lets the kernel drop the parts of an instance's code that do not run.
-func (m *Module) page(in *instance) {
-	dir := m.engine.cache.dir
-	if err := in.wasm.PageFromFile(func() []string { return cachedFiles(filepath.Join(dir, m.stored.key)) }, dir); err != nil {
-		m.engine.log.Debug("all of the module's code stays in memory", "plugin", m.name, "error", err)
+// rest takes the code out of resident memory, and unloads it if that is the only way. The caller holds m.mu, and no
+// instance is left.
+func (m *Module) rest() {
+	switch {
+	case m.code.Rest():
+		m.resting = true
+		m.native.Shrink(0)
+		signal(m.engine.garbage)
+	case m.uncached:
+		return // a wake would compile it again
+	default:
+		m.unload()
 	}
+	m.engine.log.Debug("unloaded the idle module", "plugin", m.name)
 }
 
 // unload drops the code. The caller holds m.mu, and no instance is left.
@@ -128,7 +145,7 @@ func (m *Module) unload() {
 		return
 	}
 	m.code.Close()
-	m.code, m.codeBytes = nil, 0
+	m.code, m.resting = nil, false
 	if m.engine.memory.Limited() {
 		runtime.GC() // unmaps the code, whose place may be granted at once
 	}

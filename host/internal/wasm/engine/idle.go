@@ -86,8 +86,8 @@ func (m *Module) touch() {
 	}
 }
 
-// dropIdle drops the instances that have not been used since cutoff, and then the code. With warm, the
-// code and one instance stay. So does code that the cache could not take.
+// dropIdle drops the instances that have not been used since cutoff, and then lets the code rest. With warm, the
+// code and one instance stay.
 func (m *Module) dropIdle(cutoff time.Time, warm bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -99,9 +99,8 @@ func (m *Module) dropIdle(cutoff time.Time, warm bool) {
 		m.idle[0].close()
 		m.idle = slices.Delete(m.idle, 0, 1)
 	}
-	if !warm && !m.uncached && m.code != nil && m.busy == 0 && len(m.idle) == 0 && m.lastUsed.Before(cutoff) {
-		m.unload()
-		m.engine.log.Debug("unloaded the idle module", "plugin", m.name)
+	if !warm && m.code != nil && !m.resting && m.busy == 0 && len(m.idle) == 0 && m.lastUsed.Before(cutoff) {
+		m.rest()
 	}
 }
 

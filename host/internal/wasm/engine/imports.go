@@ -81,13 +81,18 @@ func (in *instance) serve(memory api.Memory, function string, offset, length uin
 		return tooLarge(fmt.Sprintf("the call has %d bytes, and the limit is %s; send less at a time", length, size(abi.MaxGuestMessage)))
 	}
 	request := view(memory, function, offset, length)
-	defer in.enterHost()()
+	defer in.enterHost(mayWait(request))()
 	reply := in.call(in.ctx, request)
 	in.abortIfEnded()
 	if len(reply) > abi.MaxHostMessage {
 		return tooLarge(fmt.Sprintf("the reply has %d bytes, and the limit is %s; narrow it with fields, a selector or a limit", len(reply), size(abi.MaxHostMessage)))
 	}
 	return reply
+}
+
+// mayWait reports whether a call can be one that waits for the network, so that another instance could use the core meanwhile.
+func mayWait(request []byte) bool {
+	return !bytes.HasPrefix(request, []byte(`{"log"`)) && !bytes.HasPrefix(request, []byte(`{"metric"`))
 }
 
 func tooLarge(message string) []byte {

@@ -116,7 +116,7 @@ func (in *instance) abortIfEnded() {
 }
 
 func (in *instance) sleep(nanoseconds int64) {
-	defer in.enterHost()()
+	defer in.enterHost(true)()
 	timer := time.NewTimer(time.Duration(nanoseconds))
 	defer timer.Stop()
 	select {
@@ -127,11 +127,15 @@ func (in *instance) sleep(nanoseconds int64) {
 }
 
 // enterHost starts a period that does not count as the guest's time, and returns the function that ends it.
-func (in *instance) enterHost() func() {
+func (in *instance) enterHost(blocked bool) func() {
 	entered := time.Now()
-	in.module.blocked.Add(1)
+	if blocked {
+		in.module.blocked.Add(1)
+	}
 	return func() {
-		in.module.blocked.Add(-1)
+		if blocked {
+			in.module.blocked.Add(-1)
+		}
 		in.inHost += time.Since(entered)
 	}
 }

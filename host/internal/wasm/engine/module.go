@@ -39,21 +39,23 @@ type Module struct {
 	closing sync.Once
 
 	memory, guestTime atomic.Int64
+	yielded           atomic.Int64 // guestTime at the last yield
 	blocked           atomic.Int64 // busy instances that wait for the host
 	tried             atomic.Bool  // a call other than davit_init has ended, so largest says what calls need
 
-	mu        sync.Mutex
-	code      *pinned.Code           // nil while unloaded
-	codeBytes int64                  // what native and decoded hold while the code is loaded
-	uncached  bool                   // the code could not be cached, so a wake would compile it again
-	largest   int64                  // the most that an instance has asked for
-	live      map[*instance]struct{} // the instances of code, idle or not
-	idle      []*instance            // least recently used first, so that spare ones reach the idle timeout
-	busy      int                    // calls that have an instance, or are making one
-	waiting   []chan *instance       // calls that wait for a busy instance, oldest first
-	loads     uint64                 // how often code was set
-	lastUsed  time.Time
-	setup     *setup
+	mu                        sync.Mutex
+	code                      *pinned.Code           // nil while unloaded
+	resting                   bool                   // the code is loaded, and none of it is resident
+	nativeBytes, decodedBytes int64                  // what native and decoded hold while the code runs
+	uncached                  bool                   // the code could not be cached, so a wake would compile it again
+	largest                   int64                  // the most that an instance has asked for
+	live                      map[*instance]struct{} // the instances of code, idle or not
+	idle                      []*instance            // least recently used first, so that spare ones reach the idle timeout
+	busy                      int                    // calls that have an instance, or are making one
+	waiting                   []chan *instance       // calls that wait for a busy instance, oldest first
+	loads                     uint64                 // how often code was set, or ended a rest
+	lastUsed                  time.Time
+	setup                     *setup
 }
 
 // setup is the first davit_init, which every later instance must repeat.
@@ -72,7 +74,7 @@ type Stats struct {
 	Loaded bool
 	// GuestTime is the total time spent in the guest, without its calls to the host.
 	GuestTime time.Duration
-	// Wakes counts the times that the code was read back after being unloaded.
+	// Wakes counts the times that the code came back into memory.
 	Wakes uint64
 }
 
@@ -117,6 +119,7 @@ func (m *Module) firstInit(ctx context.Context, in *instance, request []byte, ca
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.code.Rest() // much of the code runs only at the start
 	m.setup = &setup{request: bytes.Clone(request), call: call, answer: sha256.Sum256(answer)}
 	return answer, nil
 }
@@ -127,12 +130,13 @@ func (m *Module) initialise(ctx context.Context, in *instance) error {
 		return nil
 	}
 	m.mu.Lock()
-	s := m.setup
+	s, code := m.setup, m.code
 	m.mu.Unlock()
 	if s == nil {
 		return errors.New("davit_init has not run yet")
 	}
 	answer, err := in.invoke(ctx, abi.ExportInit, s.request, s.call)
+	code.Rest()
 	if err == nil && sha256.Sum256(answer) != s.answer {
 		in.broken = true
 		return errors.New("davit_init gave another answer on a new instance; it must depend on its request alone, not on time, randomness or the order of a map")
@@ -145,7 +149,7 @@ func (m *Module) Stats() Stats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return Stats{
-		Instances: len(m.live), MemoryBytes: m.memory.Load(), Loaded: m.code != nil,
+		Instances: len(m.live), MemoryBytes: m.memory.Load(), Loaded: m.code != nil && !m.resting,
 		GuestTime: time.Duration(m.guestTime.Load()), Wakes: m.loads - 1,
 	}
 }

@@ -14,6 +14,7 @@ const (
 	// longestWait is how long a call waits for an instance that computes, which may never finish. It is
 	// multiplied by the number of busy modules for each core.
 	longestWait = time.Second
+	slice       = 2 * time.Millisecond
 )
 
 // use lends an instance to f. The context that f gets also ends on Close.
@@ -46,6 +47,7 @@ func (m *Module) lend(ctx context.Context, now bool, f func(context.Context, *in
 		in = m.newInstance()
 	}
 	defer m.giveBack(in)
+	m.yield()
 	job, err := m.begin(ctx, in)
 	if err != nil {
 		return err
@@ -57,8 +59,16 @@ func (m *Module) lend(ctx context.Context, now bool, f func(context.Context, *in
 			return err
 		}
 	}
-	defer m.page(in)
 	return f(ctx, in)
+}
+
+// yield lets other goroutines run once the guest has had a slice of time. The calls of a backlog pass the core straight to each
+// other, which keeps the guest's code in the processor's caches, and Go would let them do so for 10 ms.
+func (m *Module) yield() {
+	if used := m.guestTime.Load(); used-m.yielded.Load() > int64(slice) {
+		m.yielded.Store(used)
+		runtime.Gosched()
+	}
 }
 
 // take counts a call as busy, and returns an instance, or nil if the call is to make one.

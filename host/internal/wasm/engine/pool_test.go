@@ -51,7 +51,7 @@ func occupy(t *testing.T, m *Module, n int) (release func()) {
 
 // hold keeps an instance busy, and not blocked in the host, until release is called.
 func hold(t *testing.T, m *Module) (release func()) {
-	in, err := m.take(t.Context())
+	in, err := m.take(t.Context(), false)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,7 +10,6 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"sync"
 
 	extism "github.com/extism/go-sdk"
 	"github.com/tetratelabs/wazero"
@@ -31,7 +30,7 @@ type Code struct {
 	plugin *extism.CompiledPlugin
 	// cache is the module's own, because a wazero cache keeps all that it has compiled until it is closed.
 	cache  wazero.CompilationCache
-	paging sync.Once
+	paging *paging // nil unless PageFromFile has made one
 }
 
 // Compile builds the code of a guarded module, reading and filling wazero's cache in dir unless dir is empty.
@@ -61,6 +60,9 @@ func Compile(ctx context.Context, guarded []byte, dir string, imports []extism.H
 	if errors.As(err, new(*fs.PathError)) || errors.As(err, new(*os.LinkError)) || strings.Contains(fmt.Sprint(err), "compilationcache:") {
 		err = fmt.Errorf("%w: %w", ErrCache, err)
 	}
+	if err == nil && c.executable() != nil {
+		c.forget("CodeSection") // only the compiler reads the functions' bodies
+	}
 	return c, err
 }
 
@@ -79,4 +81,7 @@ func (c *Code) Close() {
 		_ = c.plugin.Close(context.Background()) // only closing an instance can fail
 	}
 	_ = c.cache.Close(context.Background())
+	if c.paging != nil {
+		_ = c.paging.file.Close() // its content is no longer wanted
+	}
 }

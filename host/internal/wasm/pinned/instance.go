@@ -19,11 +19,9 @@ import (
 // Instance is an Extism plugin, with access to the guest module that Extism hides.
 type Instance struct {
 	*extism.Plugin
-	code         *Code
-	memories     *Memories
-	guest        atomic.Pointer[api.Module] // set by Start
-	exports      map[string]api.Function    // kept because wazero gives each lookup a new stack
-	lastFunction uintptr                    // an address in the last function of the code, set by Start
+	memories *Memories
+	guest    atomic.Pointer[api.Module] // set by Start
+	exports  map[string]api.Function    // kept because wazero gives each lookup a new stack
 }
 
 type instanceKey struct{}
@@ -31,7 +29,12 @@ type instanceKey struct{}
 // Instantiate makes an instance in the given memories. None of the guest's code runs yet.
 func (c *Code) Instantiate(ctx context.Context, config extism.PluginInstanceConfig, memories *Memories) (*Instance, error) {
 	plugin, err := c.plugin.Instance(experimental.WithMemoryAllocator(ctx, memories), config)
-	return &Instance{Plugin: plugin, code: c, memories: memories, exports: map[string]api.Function{}}, err
+	if err == nil && c.paging != nil {
+		if err := c.paging.fill(memories.memories[1]); err != nil {
+			return nil, errors.Join(err, plugin.Close(ctx))
+		}
+	}
+	return &Instance{Plugin: plugin, memories: memories, exports: map[string]api.Function{}}, err
 }
 
 // Start runs the module's start function. It must be the first call.
@@ -54,12 +57,9 @@ func measureStack(ctx context.Context, _ api.Module, _ api.FunctionDefinition, _
 }
 
 // attach listens for the start function, since only a listener is shown the guest module.
-func attach(ctx context.Context, guest api.Module, _ api.FunctionDefinition, _ []uint64, stack experimental.StackIterator) {
+func attach(ctx context.Context, guest api.Module, _ api.FunctionDefinition, _ []uint64, _ experimental.StackIterator) {
 	in := ctx.Value(instanceKey{}).(*Instance)
 	in.guest.Store(&guest)
-	if stack.Next() {
-		in.lastFunction = uintptr(stack.ProgramCounter())
-	}
 	if err := ctx.Err(); err != nil {
 		panic(err) // an earlier attempt to stop the call found no guest
 	}

@@ -3,13 +3,13 @@
 package pinned
 
 import (
-	"encoding/binary"
 	"errors"
-	"hash/crc32"
-	"io"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/davit-run/davit/host/internal/wasm/guard"
 )
 
 const (
@@ -18,91 +18,84 @@ const (
 	writeSize = 32 << 10
 )
 
-// PageFromFile replaces the anonymous memory that holds the native code with a mapping of a nameless
-// file in dir that has the same bytes. Only the pages that run are then resident (docs/rationale.md
-// has the saving). It acts once for each Code, after Start.
-//
-// wazero does not say where its code is. The place is worked out from an address in the last function,
-// and from the layout in one of its cache files. Nothing is mapped unless the memory at that place has
-// the checksum that the file names. wazero unmaps the region as before.
-func (in *Instance) PageFromFile(cacheFiles func() []string, dir string) (err error) {
-	if in.lastFunction == 0 {
+// paging is a nameless file that holds a module's initial memory and then its native code.
+type paging struct {
+	file *os.File
+	// image is the length of the first part, in whole pages.
+	image int
+	code  []byte
+}
+
+// PageFromFile moves the native code, and the data with which instances start, to a nameless file in dir. Only the
+// pages that are used are then resident, and instances share those that they do not change. It must be called
+// before the first Instantiate. If it fails, the code works as before.
+func (c *Code) PageFromFile(guarded []byte, dir string) (err error) {
+	p := &paging{code: c.executable()}
+	if len(p.code) < minPaged {
 		return nil
 	}
-	in.code.paging.Do(func() {
-		for _, path := range cacheFiles() {
-			if l, ok := readLayout(path); ok && l.length >= minPaged {
-				// The code starts on a page, and its last function is shorter than one.
-				err = remap((in.lastFunction-l.lastFunction)&^uintptr(os.Getpagesize()-1), l, dir)
-				if err == nil {
-					return
-				}
-			}
-		}
-	})
-	return err
-}
-
-// layout describes the code in a file of wazero's cache.
-type layout struct {
-	lastFunction, length uintptr
-	checksum             uint32
-}
-
-// readLayout reads such a file: "WAZEVO", a version, the offsets of the functions, the length of
-// the code, the code and its checksum. What it makes of any other file fails the checksum.
-func readLayout(path string) (layout, bool) {
-	file, err := os.Open(path)
+	if p.file, err = os.CreateTemp(dir, "code-*"+PartialSuffix); err != nil {
+		return err
+	}
+	err = os.Remove(p.file.Name())
+	segments := guard.Segments(guarded)
+	for _, s := range segments {
+		err = errors.Join(err, p.write(s.Data, s.Offset))
+		p.image = (s.Offset + len(s.Data) + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1)
+	}
+	if err = errors.Join(err, p.write(p.code, p.image)); err == nil {
+		err = p.mapCode()
+	}
 	if err != nil {
-		return layout{}, false
+		return errors.Join(err, p.file.Close())
 	}
-	defer file.Close()
-	number := func(offset, size int64) int64 {
-		var b [8]byte
-		_, failed := file.ReadAt(b[:size], offset)
-		err = errors.Join(err, failed)
-		return int64(binary.LittleEndian.Uint64(b[:]))
+	if segments != nil {
+		c.forget("DataSection")
 	}
-	count := 7 + number(6, 1)
-	code := count + 4 + 8*number(count, 4) + 8
-	length := number(code-8, 8)
-	l := layout{uintptr(number(code-16, 8)), uintptr(length), uint32(number(code+length, 4))}
-	return l, err == nil && l.lastFunction < l.length
+	c.paging = p
+	return nil
 }
 
-func remap(start uintptr, l layout, dir string) error {
-	file, err := os.CreateTemp(dir, "code-*"+PartialSuffix)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil {
-		return err
-	}
-	// The kernel reads the memory, so a wrong address is an error and not a crash.
-	for done := uintptr(0); done < l.length; {
-		n, _, errno := unix.Syscall(unix.SYS_WRITE, file.Fd(), start+done, min(l.length-done, writeSize))
-		if errno != 0 {
-			return errno
+func (p *paging) write(data []byte, offset int) error {
+	for done := 0; done < len(data); done += writeSize {
+		if _, err := p.file.WriteAt(data[done:min(done+writeSize, len(data))], int64(offset+done)); err != nil {
+			return err
 		}
-		done += n
 	}
-	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	if _, err := io.Copy(sum, io.NewSectionReader(file, 0, int64(l.length))); err != nil {
-		return err
-	}
-	if sum.Sum32() != l.checksum {
-		return errors.New("the code is not where the cache says")
-	}
+	return nil
+}
+
+// mapCode puts the file's copy in the place of the code. wazero unmaps that place as before.
+func (p *paging) mapCode() error {
 	// A fixed mapping that fails can leave a hole, so first see whether the folder allows execution.
 	const protection = unix.PROT_READ | unix.PROT_EXEC
-	trial, err := unix.Mmap(int(file.Fd()), 0, int(l.length), protection, unix.MAP_PRIVATE)
+	trial, err := unix.Mmap(int(p.file.Fd()), int64(p.image), len(p.code), protection, unix.MAP_PRIVATE)
 	if err != nil {
 		return err
 	}
 	unreserve(trial)
-	if _, _, errno := unix.Syscall6(unix.SYS_MMAP, start, l.length, protection, unix.MAP_PRIVATE|unix.MAP_FIXED, file.Fd(), 0); errno != 0 {
-		return errno
+	return p.mapOver(p.code, p.image, protection)
+}
+
+func (p *paging) mapOver(place []byte, offset, protection int) error {
+	_, err := unix.MmapPtr(int(p.file.Fd()), int64(offset), unsafe.Pointer(&place[0]), uintptr(len(place)), protection, unix.MAP_PRIVATE|unix.MAP_FIXED)
+	return err
+}
+
+// fill gives a new guest's memory its initial data.
+func (p *paging) fill(m *memory) error {
+	switch {
+	case p.image == 0:
+		return nil
+	case m.mapped == nil:
+		_, err := p.file.ReadAt(m.data[:p.image], 0)
+		return err
 	}
-	return nil
+	return p.mapOver(m.data[:p.image], 0, unix.PROT_READ|unix.PROT_WRITE)
+}
+
+// Rest takes paged code out of resident memory, and reports whether it could. Pages come back as they are run,
+// so it may be called at any time.
+func (c *Code) Rest() bool {
+	return c.paging != nil && unix.Madvise(c.paging.code, unix.MADV_DONTNEED) == nil
 }

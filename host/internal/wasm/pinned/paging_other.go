@@ -2,5 +2,15 @@
 
 package pinned
 
-// PageFromFile does nothing on this system.
-func (*Instance) PageFromFile(func() []string, string) error { return nil }
+import "os"
+
+// Code is not paged on this system.
+type paging struct{ file *os.File }
+
+func (*paging) fill(*memory) error { return nil }
+
+// PageFromFile does nothing.
+func (*Code) PageFromFile([]byte, string) error { return nil }
+
+// Rest reports false.
+func (*Code) Rest() bool { return false }

@@ -17,6 +17,8 @@ import (
 
 // The other tests here and in engine check what can be observed. After an upgrade, also read in the new source that:
 //   - a compilation with two or more workers stops when its context ends (wazevo/engine.go);
+//   - nothing reads a guest's CodeSection after compiling, nor its DataSection but to fill a new memory (wasm/store.go);
+//   - the native code is one mapping that nothing writes to, and is unmapped whole (wazevo/engine.go);
 //   - unfinished cache files end in PartialSuffix (filecache/file_cache.go);
 //   - alloc, free and length are the only functions of Extism's kernel that walk its blocks;
 //   - wazero finds the same instruction boundaries as guard does (wasm/func_validation.go).
@@ -37,21 +39,30 @@ func rewrite(t *testing.T, wasm w.Module) []byte {
 	return guarded
 }
 
-func start(t *testing.T, wasm w.Module, dir string, memories *Memories) (in *Instance, done func()) {
+type started struct {
+	*Instance
+	code *Code
+}
+
+func start(t *testing.T, wasm w.Module, dir string, memories *Memories) (_ started, done func()) {
 	t.Helper()
-	code, err := Compile(t.Context(), rewrite(t, wasm), dir, nil)
+	guarded := rewrite(t, wasm)
+	code, err := Compile(t.Context(), guarded, dir, nil)
+	if err == nil {
+		err = code.PageFromFile(guarded, dir)
+	}
 	if err != nil {
 		t.Fatal(err)
 	}
 	memories.Grow = func(sum int64) bool { return sum <= memories.Limit }
-	in, err = code.Instantiate(t.Context(), extism.PluginInstanceConfig{}, memories)
+	in, err := code.Instantiate(t.Context(), extism.PluginInstanceConfig{}, memories)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if err := in.Start(t.Context()); err != nil || in.Guest().ExportedGlobal(guard.ExportStop) == nil {
 		t.Fatalf("the guest was not reached: %v", err)
 	}
-	return in, func() {
+	return started{in, code}, func() {
 		_ = in.Close(context.Background())
 		memories.Release()
 		code.Close()
