@@ -137,7 +137,7 @@ func TestDiffRunsEachKeyOnceAndListsTheFailures(t *testing.T) {
 	if r := e.diffOf(e.guest("idle"), host.DiffOptions{}); r.Differs() || r.Keys != 2 || r.Failures != nil {
 		t.Errorf("a plugin that does nothing: %s", r)
 	}
-	e.contains(e.diffOf(e.trapping("bad"), host.DiffOptions{}).String(), "would fail:\n  ConfigMap/"+e.NS+"/a (main): ", "unreachable", "failures: 2")
+	e.contains(e.diffOf(e.trapping("bad"), host.DiffOptions{}, "suspend: true").String(), "would fail:\n  ConfigMap/"+e.NS+"/a (main): ", "unreachable", "failures: 2")
 	failing := e.guest("failing")
 	failing.outcome = "retry"
 	e.contains(e.diffOf(failing, host.DiffOptions{Key: "configmaps/b"}).String(), "/b (main): as told", "keys reconciled: 1 (1 more were left out by the filter)", "failures: 1")

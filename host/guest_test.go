@@ -20,6 +20,7 @@ type guest struct {
 	abi                int    // 0 for the host's
 	traps              bool   // every reconcile fails
 	trapsLast          bool   // it fails after its calls
+	filtered           bool   // its watch asks davit_map, which lets one object pass
 	ballast            int    // bytes of data that only add to its size
 }
 
@@ -33,11 +34,15 @@ func (g guest) module() w.Module {
 	span := func(text string) string { return w.Const64(place(text)) + w.Const64(len(text)) }
 
 	watches := fmt.Sprintf(`{"name":"maps","controller":"main","apiVersion":"v1","kind":"ConfigMap","namespaces":[%q]}`, g.namespace)
+	if g.filtered {
+		watches = strings.Replace(watches, "{", `{"filtered":true,`, 1)
+	}
 	if g.watch != "" {
 		watches += "," + g.watch
 	}
 	declare := span(fmt.Sprintf(`{"abi":%d,"controllers":[{"name":"main"}],"watches":[%s]}`, max(g.abi, abi.Version), watches))
 	done := span(fmt.Sprintf(`{"outcome":%q,"message":"as told"}`, cmp.Or(g.outcome, "done")))
+	passed := span(`{"results":[{}]}`)
 	var first string
 	for line := range strings.Lines(g.call) {
 		first += span(line) + w.Call(call) + w.Drop
@@ -72,6 +77,7 @@ func (g guest) module() w.Module {
 		},
 		Functions: []w.Function{
 			{Name: abi.ExportInit, Results: w.I32, Body: readTo(initAt) + declare + w.Call(reply) + w.Const32(0)},
+			{Name: abi.ExportMap, Results: w.I32, Body: passed + w.Call(reply) + w.Const32(0)},
 			{Name: abi.ExportReconcile, Results: w.I32, Body: readTo(requestAt) + first + record + done + w.Call(reply) + w.Const32(0)},
 		},
 	}

@@ -143,6 +143,21 @@ func TestAPermissionThatARejectedVersionWithdrewStaysWithdrawn(t *testing.T) {
 	})
 }
 
+func TestKeysThatAFilterBringsAreWitnessesAndAreInADiff(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.Apply(e.ConfigMap("key"), "")
+	old, next := e.guest("v1"), e.trapping("v2")
+	old.filtered, next.filtered = true, true
+	e.install("app", old)
+	h := e.start(e.Cluster.RESTConfig())
+	h.Idle()
+	e.write("app/next.wasm", next.wasm())
+	e.write("app/plugin.yaml", e.manifest("app", "path: next.wasm"))
+	await(h, "app", host.PluginRolledBack, "faulted on 1 of 1 keys")
+	e.contains(e.diff(host.DiffOptions{Plugin: e.dir + "/app"}).String(), "keys reconciled: 1;", "failures: 1")
+}
+
 func TestAWatchThatARejectedVersionWithdrewWaits(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
@@ -159,6 +174,54 @@ func TestAWatchThatARejectedVersionWithdrewWaits(t *testing.T) {
 	e.wantServedBy("v1")
 	hosttest.Await(t, func() error {
 		return hosttest.Expect(len(h.Stores("records")) == 0, "the watch still has its store: %+v", h.Plugin("app").Watches)
+	})
+}
+
+func TestAVersionIsStillTakenBackWhileItsSuccessorWaits(t *testing.T) {
+	e, declare := upgrading(t)
+	declare(e.guest("v1"))
+	h := e.start(e.Cluster.RESTConfig(), withResources)
+	e.awaitGood()
+	h.Idle()
+	first, gate := h.Plugin(e.NS).Digest, newGate(e)
+	slow, stuck, allow := e.guest("v2"), e.guest("v3"), fmt.Sprintf("http: {allow: [%q]}", gate.URL)
+	slow.call, slow.trapsLast = fmt.Sprintf(`{"http":{"url":%q}}`, gate.URL), true
+	declare(slow, allow)
+	await(h, e.NS, host.PluginProbation, "")
+	stuck.watch = fmt.Sprintf(`{"name":"missing","controller":"main","apiVersion":"v9","kind":"ConfigMap","namespaces":[%q]}`, e.NS)
+	declare(stuck, allow)
+	await(h, e.NS, host.PluginWaiting, "missing")
+	gate.open()
+	hosttest.Eventually(t, "the first version runs again", func() bool { return h.Plugin(e.NS).Digest == first })
+	e.wantServedBy("v1")
+	await(h, e.NS, host.PluginWaiting, "missing")
+}
+
+func TestAReplicaThatMissedAVersionGoesBackToThatOne(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	e.Apply(e.ConfigMap("key"), "")
+	server, proxy := e.serve(newRegistry()), e.NewProxy()
+	e.declare(server, e.guest("v1"))
+	first := e.startReplica(withResources)
+	awaitLeading(first)
+	second := e.start(proxy.RESTConfig(), withResources, withElection)
+	awaitReadiness(second, "ok")
+	e.awaitGood()
+	proxy.Hold("plugins")
+	e.declare(server, e.guest("v2"))
+	e.awaitGood()
+	want := first.Plugin(e.NS).Digest
+	hosttest.Eventually(t, "the key has run", func() bool { return e.records().Get(`#(version=="v2")`).Exists() })
+	first.Idle()
+	e.declare(server, e.trapping("v3"))
+	e.awaitResource("RolledBack", "PreviousVersion")
+	proxy.Expire("plugins")
+	proxy.Release("plugins")
+	hosttest.Await(t, func() error {
+		p := second.Plugin(e.NS)
+		return hosttest.Expect(p.State == host.PluginRolledBack && p.Digest == want, "the standby has %+v", p)
 	})
 }
 

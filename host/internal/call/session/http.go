@@ -34,7 +34,12 @@ func (s *Session) http(ctx context.Context, request *abi.HTTP) ([]byte, error) {
 	}
 	s.fetches++
 	f := &fetch{number: s.fetches, request: request, done: make(chan struct{})}
-	ctx, f.cancel = context.WithTimeout(ctx, cmp.Or(s.within(request.TimeoutMillis), s.Timeout))
+	// The request outlasts this call, whose context also ends if the guest waits for memory.
+	call, deadline := ctx, time.Now().Add(cmp.Or(s.within(request.TimeoutMillis), s.Timeout))
+	if end, ok := call.Deadline(); ok && end.Before(deadline) {
+		deadline = end
+	}
+	ctx, f.cancel = context.WithDeadline(context.WithoutCancel(call), deadline)
 	ctx, span := s.startCall(ctx, &abi.Call{HTTP: request})
 	s.passTrace(ctx, request)
 	go func() {
@@ -43,9 +48,9 @@ func (s *Session) http(ctx context.Context, request *abi.HTTP) ([]byte, error) {
 		span.end(f.response, f.err)
 	}()
 	if len(s.pending) >= maxPending {
-		return s.collect(f, 0)
+		return s.collect(call, f, 0)
 	}
-	return s.collect(f, request.WaitMillis)
+	return s.collect(call, f, request.WaitMillis)
 }
 
 // within converts a guest's time, which cannot be longer than its invocation.
@@ -65,28 +70,27 @@ func (s *Session) mayCall(request *abi.HTTP, target string) error {
 	return nil
 }
 
-func (s *Session) await(a *abi.Await) ([]byte, error) {
+func (s *Session) await(ctx context.Context, a *abi.Await) ([]byte, error) {
 	f := s.pending[a.Pending]
 	switch {
 	case f == nil || a.WaitMillis < 0:
 		return nil, kube.Errorf(abi.CodeInvalid, "await needs the number of a pending request, and a waitMillis that is not negative")
 	case a.Cancel:
 		f.cancel()
-		return s.collect(f, 0)
+		return s.collect(ctx, f, 0)
 	}
-	return s.collect(f, a.WaitMillis)
+	return s.collect(ctx, f, a.WaitMillis)
 }
 
 // collect returns a request's reply, or leaves it pending after a wait, if that is not zero.
-func (s *Session) collect(f *fetch, waitMillis int64) ([]byte, error) {
+func (s *Session) collect(ctx context.Context, f *fetch, waitMillis int64) ([]byte, error) {
 	var impatience <-chan time.Time
 	if waitMillis > 0 {
 		impatience = time.After(s.within(waitMillis))
 	}
 	select {
 	case <-f.done:
-		s.finish(f)
-		return message.Reply(abi.Reply{HTTP: f.response}, nil), f.err
+	case <-ctx.Done():
 	case <-impatience:
 		if s.pending == nil {
 			s.pending = map[int64]*fetch{}
@@ -94,6 +98,8 @@ func (s *Session) collect(f *fetch, waitMillis int64) ([]byte, error) {
 		s.pending[f.number] = f
 		return message.Reply(abi.Reply{Pending: f.number}, nil), nil
 	}
+	s.finish(f)
+	return message.Reply(abi.Reply{HTTP: f.response}, nil), f.err
 }
 
 // Close ends the requests that the guest left pending, and waits for them.

@@ -177,7 +177,7 @@ func (s *Session) dispatch(ctx context.Context, c *abi.Call) ([]byte, error) {
 	case c.HTTP != nil:
 		return s.http(ctx, c.HTTP)
 	case c.Await != nil:
-		return s.await(c.Await)
+		return s.await(ctx, c.Await)
 	case c.Metric != nil:
 		return nil, s.metric(c.Metric)
 	case c.Log != nil:

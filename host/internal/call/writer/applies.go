@@ -48,7 +48,7 @@ func (j *job) saved() *object.Object {
 		}
 	}
 	last, _ := j.writer.applied.last.Get(j.slot())
-	if last == j.fingerprint(o) || len(j.TakeOver) == 0 && o.Applied(j.Author.Plugin, j.Subresource, kube.Text(j.Body)) {
+	if last == j.fingerprint(o) || len(j.TakeOver) == 0 && o.Applied(j.manager(), j.Subresource, kube.Text(j.Body)) {
 		return o
 	}
 	return nil

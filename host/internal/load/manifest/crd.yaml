@@ -239,6 +239,7 @@ spec:
                     image: {type: string}
                     digest: {type: string}
                     revision: {type: string}
+                    generation: {type: integer, format: int64}
                 upgrade:
                   description: The probation of the declared version, by which replicas agree on its outcome.
                   type: object

@@ -27,6 +27,13 @@ type LastGood struct {
 	Digest string `json:"digest"`
 	// Revision is the name of the ControllerRevision.
 	Revision string `json:"revision"`
+	// Generation is the resource's at the time.
+	Generation int64 `json:"generation"`
+}
+
+// Supersedes reports whether the record, which may be nil, is of a later version than a declaration of the same resource.
+func (g *LastGood) Supersedes(d Declaration) bool {
+	return g != nil && d.Resource != nil && g.Generation > d.Resource.Generation && g.Revision != d.Revision()
 }
 
 func shortHash(text []byte) string { return digest.FromBytes(text).Encoded()[:20] }
@@ -91,7 +98,7 @@ func ReadLastGood(ctx context.Context, client *kube.Client, namespace string, d 
 	case !kube.Is(err, abi.CodeNotFound) && !kube.Forbidden(err):
 		return d, err
 	}
-	d.Spec.Module.Image = last.Image
+	d.Spec.Module.Image, d.Resource = last.Image, &Resource{UID: d.Resource.UID, Generation: last.Generation}
 	return d, d.Err
 }
 

@@ -29,7 +29,14 @@ type loader struct {
 // untilLoaded retries because a registry, or a deadline on a busy node, may do better later.
 func (l *loader) untilLoaded(ctx context.Context, config source.Config) {
 	for failures := 1; ctx.Err() == nil; failures++ {
-		err := l.load(ctx, config)
+		attempt, stop := l.whileSound(ctx)
+		err := l.load(attempt, config)
+		interrupted := attempt.Err() != nil
+		stop()
+		if interrupted {
+			l.fallBack(ctx, l.untilRestored)
+			continue
+		}
 		if err == nil {
 			l.record(ctx, func() { l.working, l.problem = false, nil })
 			l.judge(ctx)

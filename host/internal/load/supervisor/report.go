@@ -191,7 +191,8 @@ func (p Plugin) recordUpgrade(next *source.ResourceStatus) {
 	if p.upgrade.Outcome != "" {
 		next.Upgrade = &p.upgrade
 	}
-	if g := p.good; g != nil && !g.recorded && g.image != "" && g.declared.Resource != nil && g.declared.Resource.UID == p.declared.Resource.UID {
-		next.LastGood = &source.LastGood{Image: g.image, Digest: g.input.Digest, Revision: g.declared.Revision()}
+	if g := p.good; g != nil && !g.recorded && g.image != "" && g.declared.Resource != nil &&
+		g.declared.Resource.UID == p.declared.Resource.UID && !stored.LastGood.Supersedes(g.declared) {
+		next.LastGood = &source.LastGood{Image: g.image, Digest: g.input.Digest, Revision: g.declared.Revision(), Generation: g.declared.Resource.Generation}
 	}
 }

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/davit-run/davit/host/internal/api/backoff"
@@ -146,7 +147,7 @@ func (l *loader) untilRestored(ctx context.Context) {
 
 // restore runs the last good version, unless it runs already: the one that this process has kept, or else the one on record.
 func (l *loader) restore(ctx context.Context) (err error) {
-	var good, running, rejected *version
+	var good, running, rejected, missed *version
 	var declared source.Declaration
 	var last *source.LastGood
 	l.record(ctx, func() {
@@ -154,6 +155,9 @@ func (l *loader) restore(ctx context.Context) (err error) {
 			rejected, l.good = l.good, nil // this replica had passed it
 		}
 		good, running, declared, last = l.good, l.running, l.plugin.declared, l.lastGood()
+		if good != nil && last.Supersedes(good.declared) {
+			missed, good = good, nil // this replica never ran the one that has passed since
+		}
 	})
 	rejected.release()
 	switch {
@@ -166,6 +170,10 @@ func (l *loader) restore(ctx context.Context) (err error) {
 		return errNoLastGood
 	default:
 		err = l.loadLastGood(ctx, declared, *last)
+		if err != nil && missed != nil && missed != running {
+			missed.guest.retain()
+			_ = l.install(ctx, missed, true) // better than the rejected one, until the next attempt
+		}
 	}
 	l.record(ctx, func() {
 		if err != nil && (l.restoreProblem == nil || l.restoreProblem.Error() != err.Error()) {
@@ -192,11 +200,40 @@ func (l *loader) loadLastGood(ctx context.Context, declared source.Declaration, 
 	if err := l.install(ctx, good, true); err != nil {
 		return err
 	}
-	l.s.mu.Lock()
-	defer l.s.mu.Unlock()
-	l.good, good.recorded = good, true
 	good.guest.retain()
+	l.s.mu.Lock()
+	older := l.good
+	l.good, good.recorded = good, true
+	l.s.mu.Unlock()
+	older.release()
 	return nil
+}
+
+// whileSound returns a context that ends if the running version, whose probation a newer declaration has cut short, is
+// rejected before that one takes over.
+func (l *loader) whileSound(ctx context.Context) (_ context.Context, stop func()) {
+	var unproven *version
+	l.record(ctx, func() {
+		if l.running != nil && l.running.input.OnProbation && l.running != l.good && l.running.declared.Version() != l.declared.Version() {
+			unproven = l.running
+		}
+	})
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for unproven != nil && backoff.Sleep(ctx, verdictInterval) {
+			rejected := l.s.opts.Runner.Probation(l.name, nil).Outcome == status.Rejected
+			l.record(ctx, func() {
+				if rejected && l.running == unproven && (l.good != nil || l.lastGood() != nil) {
+					cancel()
+				}
+			})
+		}
+	})
+	return ctx, func() {
+		cancel()
+		watcher.Wait()
+	}
 }
 
 // fallBack gives a plugin that runs nothing its last good version, while its declared one is broken.

@@ -226,20 +226,14 @@ func (q *Queue) WakeAll() {
 	}
 }
 
-// Hurry has a key run ahead of the backlog, and reports whether the queue knows it.
-func (q *Queue) Hurry(id ID) bool {
+// Hurry moves a key that is in the backlog ahead of it.
+func (q *Queue) Hurry(id ID) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	it := q.find(id)
-	if it == nil || it.dropped {
-		return false
-	}
-	// One that has been taken is about to run, on the present version.
-	if it.woken || !it.running {
-		it.woken, it.urgent = true, true
+	if it := q.find(id); it != nil && it.woken {
+		it.urgent = true
 		q.place(q.controllers[id.Controller], it)
 	}
-	return true
 }
 
 // Resume wakes the keys that are Waiting, since what they wait for may have come.

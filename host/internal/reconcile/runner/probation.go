@@ -1,11 +1,11 @@
 package runner
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/observe/status"
 	"github.com/davit-run/davit/host/internal/reconcile/queue"
 )
@@ -15,10 +15,12 @@ import (
 // The witnesses are a few of the keys that the predecessor handled well. They run ahead of the backlog, so a
 // verdict takes as long for 100,000 keys as for 32.
 type probation struct {
+	controllers []string
+
 	mu sync.Mutex
-	// witnesses is nil while nobody knows how the predecessor did.
+	// witnesses is nil while nobody knows how the predecessor did. The first keys to run then take their place.
 	witnesses []queue.ID
-	// runs has an entry for each witness that this term can run. It is nil until the term has begun.
+	// runs holds the last run of each witness in this term, and began is when the first could run.
 	runs  map[queue.ID]tally
 	began time.Time
 	// excused names the webhooks on which the predecessor mostly faulted too.
@@ -51,49 +53,26 @@ func (p *probation) inherit(old *version, sound []queue.ID) {
 	}
 }
 
-// begin chooses the witnesses of a term, once its queue holds every key, and has them run first.
-func (p *probation) begin(q *queue.Queue, controllers []string) {
+// standsFor reports whether a key is a witness's. One whose controller has gone may have moved to any other.
+func (p *probation) standsFor(id, witness queue.ID) bool {
+	return id.Key == witness.Key && (id.Controller == witness.Controller || !slices.Contains(p.controllers, witness.Controller))
+}
+
+// hurry has the witnesses that are in the backlog run first.
+func (p *probation) hurry(q *queue.Queue) {
 	if p == nil {
 		return
 	}
 	p.mu.Lock()
-	witnesses, begun := p.witnesses, p.runs != nil
+	witnesses := p.witnesses
 	p.mu.Unlock()
-	if begun {
-		return
-	}
-	if witnesses == nil {
-		witnesses = anyKeys(q, controllers)
-	}
-	runs := map[queue.ID]tally{}
 	for _, witness := range witnesses {
-		for _, name := range controllers {
-			// A controller may have been renamed.
-			id := queue.ID{Controller: name, Key: witness.Key}
-			if name == witness.Controller || !slices.Contains(controllers, witness.Controller) {
-				known := q.Hurry(id)
-				if known {
-					runs[id] = tally{}
-				}
+		for _, name := range p.controllers {
+			if id := (queue.ID{Controller: name, Key: witness.Key}); p.standsFor(id, witness) {
+				q.Hurry(id)
 			}
 		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.witnesses, p.runs, p.began = witnesses, runs, time.Now()
-}
-
-func anyKeys(q *queue.Queue, controllers []string) []queue.ID {
-	var all sample
-	for _, name := range controllers {
-		keys := map[abi.Key]bool{}
-		q.Keys(name, keys)
-		for key := range keys {
-			id := queue.ID{Controller: name, Key: key}
-			all.set(hashOf(id), id, true)
-		}
-	}
-	return all.draw(maxWitnesses)
 }
 
 // newTerm forgets the runs of earlier terms.
@@ -101,7 +80,7 @@ func (p *probation) newTerm() {
 	if p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.runs = nil
+		p.runs, p.began = map[queue.ID]tally{}, time.Time{}
 	}
 }
 
@@ -112,7 +91,12 @@ func (p *probation) reconciled(id queue.ID, fault string) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if _, witness := p.runs[id]; !witness {
+	_, counted := p.runs[id]
+	witness := slices.IndexFunc(p.witnesses, func(w queue.ID) bool { return p.standsFor(id, w) })
+	switch {
+	case witness >= 0:
+		id = p.witnesses[witness]
+	case p.witnesses != nil, !counted && len(p.runs) == maxWitnesses:
 		return
 	}
 	p.runs[id] = tally{returned: 1}
@@ -125,20 +109,38 @@ func (p *probation) reconciled(id queue.ID, fault string) {
 // shared, if not nil, holds the witnesses that another replica chose.
 func (r *Runner) Probation(name string, shared []status.ControllerKey) (u status.Upgrade) {
 	plugin, ok := r.snapshot(name)
-	if !ok || plugin.current.probation.Load() == nil {
+	var p *probation
+	if ok {
+		p = plugin.current.probation.Load()
+	}
+	if p == nil {
 		return status.Upgrade{Outcome: status.Passed}
 	}
-	p := plugin.current.probation.Load()
+	e := evidence{judging: plugin.run != nil && !slices.ContainsFunc(plugin.current.table.Status(), blocks)}
+	atRest := false
+	if e.judging {
+		p.hurry(plugin.run.queue) // a map function or a registered watch brings its keys late
+		_, atRest = r.Backlog(name)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if shared != nil && p.runs == nil {
+	if shared != nil && len(p.runs) == 0 {
 		p.witnesses = idsOf(shared)
 	}
-	e := evidence{judging: plugin.run != nil && p.runs != nil, age: time.Since(p.began)}
+	if e.judging {
+		p.began = cmp.Or(p.began, time.Now())
+		e.age = time.Since(p.began)
+	}
 	for _, run := range p.runs {
 		e.keys.returned, e.keys.faulted = e.keys.returned+run.returned, e.keys.faulted+run.faulted
 	}
-	e.pending = len(p.runs) - e.keys.returned - e.keys.faulted
+	switch {
+	case atRest: // a witness that has not run by now is gone
+	case p.witnesses == nil:
+		e.pending = maxWitnesses - len(p.runs)
+	default:
+		e.pending = len(p.witnesses) - len(p.runs)
+	}
 	lastFault := p.lastFault
 	for _, w := range plugin.current.webhooks.Conduct() {
 		if t := (tally{w.Returned, w.Faulted}); !slices.Contains(p.excused, w.Name) {

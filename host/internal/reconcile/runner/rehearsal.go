@@ -16,14 +16,14 @@ type Rehearsal interface {
 // Ending is how a Rehearsal went.
 type Ending struct {
 	abi.Result
-	// Waiting says that the guest was not called, and Faulted that it did not come back with a result.
-	Waiting, Faulted bool
-	Warnings         []string
+	// Faulted says that the guest did not come back with a result.
+	Faulted  bool
+	Warnings []string
 }
 
 // endRehearsal ends a run that Options.Rehearse has taken on.
 func (c *reconcile) endRehearsal() {
-	c.rehearsal.End(Ending{Result: c.result, Waiting: c.waiting, Faulted: c.faulted, Warnings: c.session.Warnings})
+	c.rehearsal.End(Ending{Result: c.result, Faulted: c.faulted, Warnings: c.session.Warnings})
 	c.queue.Done(c.work, queue.Result{Outcome: abi.OutcomeDone})
 }
 
@@ -38,17 +38,12 @@ func (r *Runner) Backlog(name string) (keys int, done bool) {
 	runs := p.run.queue.Runs()
 	done = true
 	for range 2 {
+		done = done && p.current.table.Settled() && p.run.reviews.Load() == 0
 		s, _ := r.Plugin(name)
-		for _, w := range s.Watches {
-			done = done && w.State != abi.StateSyncing
-		}
-		p.run.mu.Lock()
-		p.run.reviewWatches()
-		p.run.mu.Unlock()
 		keys = 0
 		for _, c := range s.Controllers {
-			if d := p.run.queue.Depth(c.Name); c.Ready {
-				keys += d.Queued + d.Running
+			if c.Ready {
+				keys += c.Queued + c.Running
 			}
 		}
 		done = done && keys == 0

@@ -125,12 +125,10 @@ func (r *run) swap(v *version) {
 	r.askReview()
 }
 
-// reviewWatches is called with r.mu held, so no reconcile begins before a probation has its witnesses.
+// reviewWatches is called with r.mu held.
 func (r *run) reviewWatches() {
-	replayed := r.current.table.Review()
-	if replayed {
-		r.current.probation.Load().begin(r.queue, r.current.names)
-	}
+	r.current.table.Review()
+	r.current.probation.Load().hurry(r.queue)
 }
 
 func (r *run) askReview() {

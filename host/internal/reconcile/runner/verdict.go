@@ -27,7 +27,7 @@ func (t tally) rejectsWebhook() bool { return t.faulted >= minReviews && t.mostl
 
 // evidence is what one host has seen of a version on probation.
 type evidence struct {
-	// judging says that the host leads, and has chosen the witnesses. age is how long ago that was.
+	// judging says that the host leads, and that the version's controllers can run. age is for how long.
 	judging bool
 	age     time.Duration
 	// keys counts each witness by its last run, and pending those that have had none.

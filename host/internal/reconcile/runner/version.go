@@ -14,6 +14,7 @@ import (
 	"github.com/davit-run/davit/host/internal/call/session"
 	"github.com/davit-run/davit/host/internal/load/manifest"
 	"github.com/davit-run/davit/host/internal/observe/telemetry"
+	"github.com/davit-run/davit/host/internal/reconcile/queue"
 	"github.com/davit-run/davit/host/internal/reconcile/watch"
 	"github.com/davit-run/davit/host/internal/wasm/engine"
 	"github.com/davit-run/davit/host/internal/webhook/serve"
@@ -72,7 +73,7 @@ func newVersion(ctx context.Context, p *plugin, in Version) (_ *version, err err
 		return nil, err
 	}
 	if in.OnProbation {
-		v.probation.Store(&probation{witnesses: idsOf(in.Witnesses)})
+		v.probation.Store(&probation{controllers: v.names, witnesses: idsOf(in.Witnesses), runs: map[queue.ID]tally{}})
 	}
 	v.table = watch.NewTable(watch.Options{
 		Hub: opts.Hub, Client: opts.Client, Plugin: p.name, Controllers: v.names, Policy: policy.New(in.Spec), MaxStores: opts.MaxStores,

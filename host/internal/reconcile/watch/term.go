@@ -70,8 +70,8 @@ func (t *Table) TakeOver(old *Table) {
 }
 
 // Review replays the watches that have synced, wakes the keys whose watches changed their state, and lets
-// each controller run whose required watches are current. It reports whether all may. The Table must be started.
-func (t *Table) Review() (allOpen bool) {
+// each controller run whose required watches are current. The Table must be started.
+func (t *Table) Review() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	q, blocked, recovered := t.queue.Load(), map[string]bool{}, false
@@ -98,7 +98,18 @@ func (t *Table) Review() (allOpen bool) {
 	for _, name := range t.opts.Controllers {
 		q.Open(name, !blocked[name] && !blocked[""])
 	}
-	return len(blocked) == 0
+}
+
+// Settled reports whether every watch has brought its keys, or cannot start.
+func (t *Table) Settled() bool {
+	t.mu.RLock()
+	settled := true
+	for _, w := range t.watches {
+		state, current := w.state()
+		settled = settled && (state.State == abi.StateWaiting || current && w.replayed)
+	}
+	t.mu.RUnlock()
+	return settled && !t.Mapping()
 }
 
 // Resync wakes every key that a controller's watches cover. The Table must be started.

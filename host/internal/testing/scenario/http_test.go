@@ -140,3 +140,24 @@ func TestAPendingRequestEndsWithItsReconcile(t *testing.T) {
 	})
 	<-abandoned
 }
+
+func TestAPendingRequestOutlastsTheGrowthOfItsGuestsMemory(t *testing.T) {
+	_, h := fresh(t)
+	grown := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		select {
+		case <-grown:
+		case <-r.Context().Done():
+		}
+	}))
+	t.Cleanup(server.Close)
+	p := h.Load(hosttest.Script{Spec: manifest.Spec{HTTP: manifest.HTTP{Allow: []string{server.URL}}}})
+	p.Do(job, func(pass *hosttest.Pass) {
+		number := succeeds(t, pass.Call(abi.Call{HTTP: &abi.HTTP{Method: http.MethodPost, URL: server.URL, WaitMillis: 1}})).Pending
+		before := h.Metric("davit_guest_memory_bytes")
+		pass.Raw(strings.Repeat(" ", 2<<20))
+		equal(t, "the memory has grown", h.Metric("davit_guest_memory_bytes") > before, true)
+		close(grown)
+		succeeds(t, pass.Call(abi.Call{Await: &abi.Await{Pending: number}}))
+	})
+}

@@ -65,8 +65,9 @@ func changeOf(writes []write) (c Change, err error) {
 	before := textOf(first.before)
 	after, m := before, masker{secret: first.object.APIVersion == "v1" && first.object.Kind == "Secret"}
 	for _, w := range writes {
+		m.redactors = append(m.redactors, w.redactor)
 		if !slices.Contains(c.By, w.by) {
-			c.By, m.redactors = append(c.By, w.by), append(m.redactors, w.redactor)
+			c.By = append(c.By, w.by)
 		}
 		switch {
 		case w.before == nil || w.after == nil:

@@ -67,6 +67,10 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		return Report{}, err
 	}
 	b.Spec.ServiceAccount = nil // the caller's credentials take its place
+	if b.Spec.Suspend {
+		b.Spec.Suspend = false
+		report.warn("The manifest suspends the plugin. This is what it would do once resumed.")
+	}
 	config, err := source.ReadConfig(ctx, client, b.Plugin)
 	if err != nil {
 		return Report{}, err

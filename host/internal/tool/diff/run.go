@@ -24,9 +24,8 @@ const (
 	gapRequeue  = "They ask to run again later."
 	gapUnstored = "They go on with an object or namespace that their dry run did not really create, so what follows is missing."
 	gapHeldBack = "They did not get the answer to an http call that was held back, so what follows is missing."
-	gapWaiting  = "They did not run, since their object could not be read."
 	gapTakeOver = "They take over another manager's fields, which a dry run does not do, so fields that would go are not shown."
-	gapUnread   = "They write to an object that could not be read for comparison, or that kept changing."
+	gapUnread   = "They write to an object that could not be read for comparison, or that kept changing, so its diff may show too much."
 	gapEffect   = "They create a subresource, such as a token, which a dry run does not really make."
 )
 
@@ -70,7 +69,7 @@ func (r *run) Write(ctx context.Context, s *session.Session, w *writer.Write) (r
 	if len(w.TakeOver) > 0 {
 		r.gap(gapTakeOver)
 	}
-	for range readAttempts {
+	for attempt := 1; ; attempt++ {
 		result, err = s.Writer.Do(ctx, w)
 		if err != nil {
 			if kube.Is(err, abi.CodeNotFound) && r.created(w.Key) {
@@ -78,12 +77,10 @@ func (r *run) Write(ctx context.Context, s *session.Session, w *writer.Write) (r
 			}
 			return result, err
 		}
-		if r.keep(ctx, s, w, result) {
+		if r.keep(ctx, s, w, result, attempt == readAttempts) {
 			return result, nil
 		}
 	}
-	r.gap(gapUnread)
-	return result, nil
 }
 
 // created reports whether the run has created the object, or its namespace.
@@ -95,8 +92,9 @@ func (r *run) created(key abi.Key) bool {
 	})
 }
 
-// keep compares the result of a dry run with the stored object. It reports false if that cannot be had at the same version.
-func (r *run) keep(ctx context.Context, s *session.Session, job *writer.Write, result writer.Result) bool {
+// keep compares the result of a dry run with the stored object. It reports false if that cannot be had at the
+// same version, unless this is the last attempt.
+func (r *run) keep(ctx context.Context, s *session.Session, job *writer.Write, result writer.Result, last bool) bool {
 	after := result.Object
 	w := write{object: job.Key, by: r.key, after: after, redactor: s.Redactor}
 	s.Redactor.Saw(after) // a value that it puts in a Secret may also go elsewhere
@@ -126,11 +124,16 @@ func (r *run) keep(ctx context.Context, s *session.Session, job *writer.Write, r
 	if stale() {
 		w.before, _ = r.client.Get(ctx, "", job.Resource, name, subresource) // the caller notes a failure
 	}
+	s.Redactor.Saw(w.before)
+	if stale() && w.after != nil {
+		if !last {
+			return false
+		}
+		r.gap(gapUnread)
+	}
 	switch {
-	case stale() && w.after != nil:
-		return false
 	case w.before == nil:
-		w.before, _ = object.Parse(`{"metadata":{}}`, job.Resource.Type, true) // it may be deleted, but not read
+		w.before, _ = object.Parse(`{"metadata":{}}`, job.Resource.Type, true) // it may be written, but not read
 	case w.after != nil && w.before.SameText(w.after):
 		return true
 	case w.after != nil && job.Subresource == "" && job.Key == r.key:
@@ -158,10 +161,7 @@ func (r *run) Call(s *session.Session, request *abi.HTTP) error {
 
 // End takes the result.
 func (r *run) End(e runner.Ending) {
-	switch {
-	case e.Waiting:
-		r.gap(gapWaiting)
-	case e.Outcome == abi.OutcomeRequeue:
+	if e.Outcome == abi.OutcomeRequeue {
 		r.gap(gapRequeue)
 	}
 	r.note(func() { r.ending = e })
@@ -177,7 +177,7 @@ func (r *run) fill(report *Report, controller string) {
 		report.notFollowed(reason, r.key)
 	}
 	e := r.ending
-	excused := e.Waiting || !e.Faulted && (slices.Contains(r.gaps, gapUnstored) || slices.Contains(r.gaps, gapHeldBack))
+	excused := !e.Faulted && (slices.Contains(r.gaps, gapUnstored) || slices.Contains(r.gaps, gapHeldBack))
 	if (e.Outcome == abi.OutcomeRetry || e.Outcome == abi.OutcomeTerminal) && !excused {
 		cause, _, _ := strings.Cut(e.Message, "\n")
 		report.Failures = append(report.Failures, Failure{Controller: controller, Key: r.key, Fault: e.Faulted, Message: cause})
