@@ -1,4 +1,4 @@
-//go:build !wasip1
+//go:build unix
 
 // Package plugins measures what a change costs each shipped plugin, in a cluster and in one ten times as large.
 package plugins
@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -19,20 +21,16 @@ import (
 func TestMain(m *testing.M) { sdktest.Main(m) }
 
 // cost is what a host has spent. Lists are left out of its requests, since waiting for it to be idle makes some.
-type cost struct{ reconciles, seconds, requests float64 }
+type cost struct{ reconciles, requests float64 }
 
 func spent(b *testing.B, h *sdktest.Harness) (c cost) {
 	h.Idle()
 	metrics := httptest.NewRecorder()
 	h.Host().Handler().ServeHTTP(metrics, httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/metrics", nil))
 	for line := range strings.Lines(metrics.Body.String()) {
-		name, _, _ := strings.Cut(line, "{")
-		value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64) // a comment has none
-		switch name {
-		case "davit_reconcile_duration_seconds_count":
+		if strings.HasPrefix(line, "davit_reconciles_total{") {
+			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64) // the host wrote it
 			c.reconciles += value
-		case "davit_reconcile_duration_seconds_sum":
-			c.seconds += value
 		}
 	}
 	for _, r := range h.Proxy().Requests() {
@@ -56,7 +54,23 @@ func measure(b *testing.B, h *sdktest.Harness, change func(turn int)) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric((after.reconciles-before.reconciles)/float64(turns), "reconciles/op")
 	b.ReportMetric((after.requests-before.requests)/float64(turns), "requests/op")
-	b.ReportMetric(1000*(after.seconds-before.seconds)/float64(turns), "reconcile-ms/op")
+}
+
+// measureCPU also reports the CPU time of the host and the test, for a change that waits for its own result.
+func measureCPU(b *testing.B, h *sdktest.Harness, change func()) {
+	now := func() time.Duration {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on a bad argument
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	var times []time.Duration
+	measure(b, h, func(int) {
+		start := now()
+		change()
+		times = append(times, now()-start)
+	})
+	slices.Sort(times)
+	b.ReportMetric(1000*times[len(times)/2].Seconds(), "median-cpu-ms")
 }
 
 // atSizes runs a benchmark with a stopped host for n, and for ten times that.
@@ -114,16 +128,21 @@ func BenchmarkJanitor(b *testing.B) {
 	b.Run("DeleteOne", func(b *testing.B) {
 		atSizes(b, "janitor", 300, func(b *testing.B, h *sdktest.Harness, n int) {
 			setUp(h, n, 0)
-			measure(b, h, func(int) { h.WaitGone(h.Apply(configMap, "expired", "janitor.davit.dev/ttl: 0s", 0)) })
+			measureCPU(b, h, func() { h.WaitGone(h.Apply(configMap, "expired", "janitor.davit.dev/ttl: 0s", 0)) })
 		})
 	})
 	for _, others := range []int{0, 89} {
-		b.Run(fmt.Sprint("StartWith3000/policies=", others+1), func(b *testing.B) {
+		b.Run(fmt.Sprint("Start/policies=", others+1), func(b *testing.B) {
 			h := sdktest.Start(b, sdktest.Dir("janitor"), sdktest.Stopped())
 			setUp(h, 3000, others)
-			measure(b, h, func(int) { h.EndTerm() })
-
-			h.Advance(7 * 24 * time.Hour)
+			measureCPU(b, h, h.EndTerm)
+			if others == 0 {
+				return
+			}
+			h.Host().AdvanceClock(7 * 24 * time.Hour)
+			if err := h.Host().WaitIdle(b.Context()); err != nil {
+				b.Fatal(err)
+			}
 			b.ReportMetric(float64(strings.Count(h.Log(), "msg=deleted ")), "deletions-logged")
 		})
 	}
@@ -138,7 +157,7 @@ func BenchmarkMirror(b *testing.B) {
 			}
 			key := h.Apply(configMap, "source", "mirror.davit.dev/to: size="+h.Namespace, 0)
 			h.StartHost()
-			measure(b, h, func(int) {
+			measureCPU(b, h, func() {
 				key.Namespace = h.NewNamespace(labels)
 				h.WaitFor(key, nil)
 			})
