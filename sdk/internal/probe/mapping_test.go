@@ -3,9 +3,13 @@
 package main
 
 import (
+	"errors"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/sdk"
 	"github.com/davit-run/davit/sdk/sdktest"
 )
@@ -85,4 +89,20 @@ func TestAFilterSkipsUpdatesAndNoDeletion(t *testing.T) {
 	}
 	h.Delete(key)
 	h.Eventually("the deletion is reconciled", func() bool { return len(h.Reconciles(key)) == 3 })
+}
+
+func TestADiffWaitsForTheKeysOfAMapFunction(t *testing.T) {
+	h := sdktest.Start(t, sdktest.Wasm(), sdktest.Stopped())
+	listing(h, "a", `words: spawn`)
+	dir := t.TempDir()
+	build := exec.CommandContext(t.Context(), "go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-race=false", "-o", dir+"/probe.wasm", ".")
+	build.Env = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0")
+	manifest, err := os.ReadFile("plugin.yaml")
+	if err := errors.Join(err, build.Run(), os.WriteFile(dir+"/plugin.yaml", append(manifest, "  config: {mapping: true}\n"...), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	report, err := host.Diff(t.Context(), host.DiffOptions{Kubeconfig: h.Proxy().Kubeconfig(), Plugin: dir, Namespace: h.Namespace})
+	if err != nil || len(report.Changes) != 1 || report.Changes[0].Object.Name != "spawned" {
+		t.Errorf("got %v:\n%s", err, report)
+	}
 }

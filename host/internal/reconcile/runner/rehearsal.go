@@ -38,7 +38,7 @@ func (r *Runner) Backlog(name string) (keys int, done bool) {
 	runs := p.run.queue.Runs()
 	done = true
 	for range 2 {
-		done = done && p.current.table.Settled() && p.run.reviews.Load() == 0
+		done = done && p.current.table.Settled() && p.run.reviews.Load() == 0 && !p.current.table.Mapping()
 		s, _ := r.Plugin(name)
 		keys = 0
 		for _, c := range s.Controllers {
