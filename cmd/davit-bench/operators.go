@@ -11,7 +11,7 @@ const (
 	// operatorPrefix starts the name of a module that is the baseline itself, run through sdkctrl.
 	operatorPrefix = "operator"
 	// podMemory is the limit of the Pod that davit manifests prints.
-	podMemory = "1Gi"
+	podMemory = "2Gi"
 )
 
 func (s settings) operatorRows() []row {

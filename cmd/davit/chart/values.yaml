@@ -7,7 +7,7 @@ replicas: 2
 # The memory limit is also the host's budget.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  limits: {memory: 1Gi}
+  limits: {memory: 2Gi}
 
 nodeSelector: {}
 tolerations: []

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-logr/logr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
@@ -45,6 +46,7 @@ func withoutDavit(t *testing.T) *sdktest.Harness {
 			t.Fatal(err)
 		}
 	}
+	ctrl.SetLogger(logr.Discard())
 	hooks := envtest.WebhookInstallOptions{Paths: []string{"config/webhook"}, LocalServingHost: "127.0.0.1"}
 	must(hooks.Install(h.RESTConfig()))
 	crd := sdk.Key{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition", Name: "shops.test.davit.dev"}
