@@ -193,3 +193,33 @@ func TestAnImageWithNoTrustedSignatureLeavesTheOldVersionRunning(t *testing.T) {
 	}
 	e.Delete(e.resource())
 }
+
+func TestARollbackWithoutCRDsKeepsAFieldThatTheCRDGained(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	e.installPluginCRD()
+	server := e.serve(newRegistry())
+	release := func(version, fields string) string {
+		key, body := e.CRD("Site", "v1")
+		body = strings.Replace(body, "x-kubernetes-preserve-unknown-fields: true", "properties: {"+fields+"}", 1)
+		e.install(e.NS, e.guest(version))
+		e.write(e.NS+"/crds/site.yaml", fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s}, %s", key.APIVersion, key.Kind, key.Name, body[1:]))
+		image, err := host.Push(t.Context(), e.dir, server.Listener.Addr().String()+"/site:"+version)
+		e.must(err)
+		return image
+	}
+	v1, v2 := release("v1", "old: {type: string}"), release("v2", "old: {type: string}, new: {type: string}")
+	e.ApplyAll(e.manifests(host.ManifestOptions{Plugin: v2}))
+	site := e.Key(e.Group()+"/v1", "Site", "a")
+	hosttest.Await(t, func() error {
+		_, err := e.Try("apply", site, "", "{old: a, new: b}")
+		return err
+	})
+
+	e.ApplyAll(e.manifests(host.ManifestOptions{Plugin: v1, SkipCRDs: true}))
+	crd, _ := e.CRD("Site")
+	e.equal("the image", e.Get(e.resource()).Get("spec.module.image").Str, v1)
+	e.equal("the CRD's generation", e.Get(crd).Get("metadata.generation").Raw, "1")
+	e.equal("the field, after a write", e.Patch(site, "old: c").Get("new").Str, "b")
+	e.Delete(e.resource())
+}

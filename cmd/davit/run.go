@@ -44,6 +44,7 @@ Each flag is also a variable (--plugin-dir is DAVIT_PLUGIN_DIR) and a key in the
 		}
 		log := config.NewLogger(cmd.ErrOrStderr())
 		configureProcess(log)
+		unmapStartupPages()
 		h, err := host.New(config, host.WithLogger(log))
 		if err != nil {
 			return err
