@@ -86,9 +86,10 @@ $(LINT):
 
 GUEST = $(shell go list ./abi/... ./sdk/... | grep -v -e /sdk/sdktest -e /sdk/sdkctrl)
 
+# With -trimpath, the Wasm packages are those that "make build" has compiled.
 vet: ## Run go vet for the host and for Wasm, and check what abi and sdk import
 	go vet ./...
-	$(WASM) go vet $(GUEST) ./sdk/sdkctrl $(addprefix ./,$(PLUGINS))
+	$(WASM) go vet -trimpath $(GUEST) ./sdk/sdkctrl $(addprefix ./,$(PLUGINS))
 	@deps=$$(go list -deps $(GUEST) && $(WASM) go list -deps $(GUEST)) && \
 	if echo "$$deps" | grep -E '^(sigs\.)?k8s\.io/|^github\.com/davit-run/davit/host'; then \
 		echo "abi and sdk must not import the packages above"; exit 1; \

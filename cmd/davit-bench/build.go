@@ -47,11 +47,12 @@ func (b *bench) buildPrograms(ctx context.Context) (err error) {
 // buildModule builds the Website example, the Pod webhooks, or else a Pod controller with name linked into it.
 func (b *bench) buildModule(ctx context.Context, name string) error {
 	source, flags := module+"/cmd/davit-bench/plugin", "-s -w -X main.name="+name
-	if name == websiteName {
+	switch {
+	case name == websiteName:
 		source, flags = websiteSource, "-s -w"
-	} else if strings.HasPrefix(name, operatorPrefix) {
+	case strings.HasPrefix(name, operatorPrefix):
 		source = module + "/cmd/davit-bench/baseline"
-	} else if name == admitterName {
+	case name == admitterName:
 		source, flags = admitterSource, "-s -w"
 	}
 	_, err := goTool(ctx, []string{"GOOS=wasip1", "GOARCH=wasm"}, "build", "-buildmode=c-shared", "-trimpath", "-ldflags", flags, "-o", b.modulePath(name), source)

@@ -110,11 +110,12 @@ func noHistoryHint(ctx context.Context, addr, kind string) string {
 	var kinds []string
 	for _, p := range status.Plugins {
 		for _, w := range p.Watches {
-			if !strings.EqualFold(w.Kind, kind) {
+			switch {
+			case !strings.EqualFold(w.Kind, kind):
 				kinds = append(kinds, w.Kind)
-			} else if w.Message != "" {
+			case w.Message != "":
 				return "The watch of " + p.Name + " on that kind is waiting: " + w.Message
-			} else {
+			default:
 				return "Its kind is watched. If it is a child, ask about its owner."
 			}
 		}

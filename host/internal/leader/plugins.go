@@ -53,8 +53,8 @@ func (p Plugins) lacks(others published) (names []string) {
 func (p Plugins) delay(others published, lease time.Duration) time.Duration {
 	// The Lease is freed for an offer only so that all of it runs, whatever this replica is meant to run.
 	p.Incomplete = p.Incomplete || others.Offered != nil
-	lacking := time.Duration(len(p.lacks(others)))
-	return lease * lacking / (lacking + 1)
+	lacking := len(p.lacks(others))
+	return lease * time.Duration(lacking) / time.Duration(lacking+1)
 }
 
 // improvedBy reports whether a replica that runs offered should lead in place of the holder: it runs all

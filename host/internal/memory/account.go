@@ -59,15 +59,15 @@ func New(budget int64, outside func(bytes int64)) *Account {
 // Limited reports whether there is a budget.
 func (a *Account) Limited() bool { return a.budget > 0 }
 
-// TooLarge refuses memory that no waiting would free.
-type TooLarge struct {
+// TooLargeError refuses memory that no waiting would free.
+type TooLargeError struct {
 	// Need is what was asked for, and Room the most that could be granted.
 	Need, Room int64
 	most       int64 // how far a job that is growing may go, or 0
 	others     int64 // all that cannot make way for it
 }
 
-func (e *TooLarge) Error() string {
+func (e *TooLargeError) Error() string {
 	const usable = 1 - 1.0/reserveShare - 1.0/headroomShare
 	const mebibyte = 1 << 20
 	up := func(n float64) int64 { return int64(math.Ceil(n / mebibyte)) }

@@ -255,9 +255,9 @@ func (l *ledger) refusal(r *request) error {
 		case need <= room:
 			return nil
 		case r.begins:
-			return &TooLarge{Need: need, Room: room, others: l.lasting}
+			return &TooLargeError{Need: need, Room: room, others: l.lasting}
 		}
-		return &TooLarge{Need: need, Room: room, most: r.job.Most, others: l.lasting}
+		return &TooLargeError{Need: need, Room: room, most: r.job.Most, others: l.lasting}
 	}
 	// Lasting blocks leave every plugin what it needs to run again.
 	var floor int64
@@ -268,7 +268,7 @@ func (l *ledger) refusal(r *request) error {
 	}
 	others := l.lasting - r.wants[0].Block.size + floor
 	if need, room := r.wants[0].Size+r.spare, l.capacity-l.headroom-others; need > room {
-		return &TooLarge{Need: need, Room: max(room, 0), others: others}
+		return &TooLargeError{Need: need, Room: max(room, 0), others: others}
 	}
 	return nil
 }

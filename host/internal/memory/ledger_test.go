@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -105,8 +106,8 @@ func (w *world) takeAnswer(a *actor) {
 		a.job = r.job
 	case err != nil:
 		w.refusals++
-		if refusal := err.(*TooLarge); refusal.Need <= refusal.Room {
-			w.t.Fatalf("refused what fits: %+v", refusal)
+		if refusal, ok := errors.AsType[*TooLargeError](err); !ok || refusal.Need <= refusal.Room {
+			w.t.Fatalf("refused what fits: %v", err)
 		}
 		if a.job != nil {
 			w.ledger.end(a.job)

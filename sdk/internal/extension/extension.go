@@ -13,5 +13,5 @@ type Call = func(request []byte) (reply []byte, err error)
 // Invoke serves an export for the controllers, watches and webhooks that Start declared. It is safe for concurrent use.
 type Invoke = func(ctx context.Context, export string, input []byte, call Call) []byte
 
-// Start, if set, is called by each davit_init, and adds to its response.
+// Start is called by each davit_init if it is set, and adds to its response.
 var Start func(request []byte, response *abi.InitResponse) (Invoke, error)

@@ -105,11 +105,8 @@ func reconcileStrict(_ context.Context, s *strict) (_ sdk.Result, err error) {
 	return sdk.Done, err
 }
 
-var turns int
-
 //go:noinline
 func spin() {
-	for {
-		turns++
+	for { //nolint:staticcheck // it is meant to pass the deadline
 	}
 }

@@ -192,7 +192,7 @@ func (s *slice) packageLevel() (text string, flagPackages []string) {
 func (p *project) addImports(ctx context.Context, imports map[string]string, g *program) (blank []string, err error) {
 	var specs []*ast.ImportSpec
 	var paths []string
-	for _, f := range append(g.files, g.file) { //nolint:gocritic // the last to name a package wins
+	for _, f := range append(g.files, g.file) { // the last to name a package wins
 		for _, spec := range f.Imports {
 			specs, paths = append(specs, spec), append(paths, importPath(spec))
 		}

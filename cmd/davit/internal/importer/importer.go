@@ -107,7 +107,8 @@ func Import(ctx context.Context, dir, name string, progress io.Writer) (_ Result
 		return Result{}, err
 	}
 	p.survey(g)
-	result.Added, result.Todo = append(made, p.module.added()...), p.todo
+	made = append(made, p.module.added()...)
+	result.Added, result.Todo = made, p.todo
 	return result, nil
 }
 

@@ -93,7 +93,13 @@ func TestImportGivesThePluginThatIsTestedAndChangesNothingElse(t *testing.T) {
 			t.Errorf("%s has changed", name)
 		}
 	}
-	code := func(text string) string { return text[strings.Index(text, "\n)\n"):] }
+	code := func(text string) string {
+		_, afterImports, found := strings.Cut(text, "\n)\n")
+		if !found {
+			t.Fatalf("no imports in:\n%s", text)
+		}
+		return "\n)\n" + afterImports
+	}
 	if after["plugin.yaml"] != tested["plugin.yaml"] || code(after["plugin.go"]) != code(tested["plugin.go"]) {
 		t.Errorf("the files differ from those in %s:\n%s\n%s", shopFolder, after["plugin.yaml"], after["plugin.go"])
 	}

@@ -188,7 +188,7 @@ func balance(body string) string {
 	read := map[symbol]bool{}
 	ast.PreorderStack(block, nil, func(node ast.Node, stack []ast.Node) bool {
 		name, ok := node.(*ast.Ident)
-		if !ok || name.Obj == nil || name.Obj.Kind != ast.Var { //nolint:staticcheck // see symbol
+		if !ok || name.Obj == nil || name.Obj.Kind != ast.Var {
 			return true
 		}
 		assign, _ := stack[len(stack)-1].(*ast.AssignStmt)

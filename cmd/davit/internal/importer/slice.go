@@ -45,7 +45,7 @@ func (p *project) findProgram() *program {
 			for _, other := range p.files {
 				if filepath.Dir(other.name) == filepath.Dir(f.name) && other.Name.Name == f.Name.Name {
 					found.files = append(found.files, other)
-					for name, s := range other.Scope.Objects { //nolint:staticcheck // see symbol
+					for name, s := range other.Scope.Objects {
 						found.globals[name] = s
 					}
 				}
@@ -155,7 +155,7 @@ func (g *program) changes(statement ast.Stmt) (all []symbol) {
 	// A call that is made for its effect may change any variable that it is given.
 	effect := func(e ast.Expr) {
 		if _, ok := e.(*ast.CallExpr); ok {
-			all = append(all, slices.DeleteFunc(g.mentions(e), func(s symbol) bool { return s.Kind != ast.Var })...) //nolint:staticcheck // see symbol
+			all = append(all, slices.DeleteFunc(g.mentions(e), func(s symbol) bool { return s.Kind != ast.Var })...)
 		}
 	}
 	ast.Inspect(statement, func(node ast.Node) bool {

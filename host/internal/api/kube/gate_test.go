@@ -96,13 +96,14 @@ func load(workers int, duration time.Duration, caller *Caller, answer func(*http
 var things = &Resource{Type: &object.Type{APIVersion: "v1", Kind: "Thing"}, Plural: "things"}
 
 func TestHowManyWritesReachTheServer(t *testing.T) {
-	refusal := func(status int, after string) func(*http.Response) {
+	type edit func(*http.Response)
+	refusal := func(status int, after string) edit {
 		return func(r *http.Response) { r.StatusCode, r.Header["Retry-After"] = status, []string{after} }
 	}
 	for name, c := range map[string]struct {
 		workers     int
 		limit       int
-		answer      func(*http.Response)
+		answer      edit
 		least, most int32
 	}{
 		"healthy":                   {4, 0, func(*http.Response) {}, 5990, 6004},

@@ -91,7 +91,7 @@ func (f *feed) chargeStore(ctx context.Context) error {
 }
 
 func memoryError(what string, err error) error {
-	if errors.As(err, new(*memory.TooLarge)) {
+	if errors.As(err, new(*memory.TooLargeError)) {
 		return kube.Errorf(abi.CodeLimitExceeded, "%s %v, or ask for fewer objects or only their metadata", what, err)
 	}
 	return kube.Errorf(abi.CodeUnavailable, "%s is %v", what, err)
@@ -137,7 +137,7 @@ func (c *collector) charge(ctx context.Context, size listSize) error {
 // settle charges what has been measured, or from the first refusal on, only the pages.
 func (c *collector) settle(ctx context.Context) error {
 	err := c.charge(ctx, c.size)
-	if !c.refused && errors.As(err, new(*memory.TooLarge)) {
+	if !c.refused && errors.As(err, new(*memory.TooLargeError)) {
 		c.refused, c.items = true, nil
 		c.feed.charges.list.Shrink(2 * c.granted.page)
 		err = c.charge(ctx, c.size)

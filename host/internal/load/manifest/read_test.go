@@ -94,7 +94,8 @@ func TestAStarStandsForEveryNamespace(t *testing.T) {
 }
 
 func TestAResourceReadsLikeAFileButMayNameNoPath(t *testing.T) {
-	spec := strings.TrimSuffix(fullJSON[strings.Index(fullJSON, `{"module"`):], "}")
+	_, spec, _ := strings.Cut(strings.TrimSuffix(fullJSON, "}"), `{"module"`)
+	spec = `{"module"` + spec
 	withImage := strings.NewReplacer(`"path":"web.wasm"`, `"image":"r.test/web:v1"`).Replace
 	if got, _ := json.Marshal(FromResource("web", []byte(withImage(spec)))); string(got) != withImage(fullJSON) {
 		t.Errorf("got %s", got)

@@ -48,7 +48,7 @@ func (t *Table) TakeOver(old *Table) {
 		for r := range previous.registrations {
 			_ = t.add(new(*r), previous.spec, nil) // its key runs again below, and is told of a refusal then
 		}
-		if w := t.watches[previous.spec.id]; w != nil && !(w.declared && previous.declared) {
+		if w := t.watches[previous.spec.id]; w != nil && (!w.declared || !previous.declared) {
 			w.replace(previous)
 		}
 		for _, spec := range t.opts.Declared {

@@ -107,7 +107,7 @@ func (w *watch) bind(res, target *kube.Resource) {
 		subscriber.Computed = w.mapping.computed
 	}
 	if w.spec.Wake.Mode != abi.WakeNone {
-		subscriber.Deliver = w.route.deliver
+		subscriber.Deliver = w.deliver
 	}
 	w.subscription = w.table.opts.Hub.Subscribe(w.spec.scopes(w.as, res), subscriber)
 	w.everBound, w.replayed = true, false

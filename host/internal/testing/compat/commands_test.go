@@ -4,6 +4,7 @@ package compat
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -16,7 +17,7 @@ func addCommands(t *testing.T, found names, r tree, command ...string) names {
 			if word[0] == ':' || word == "help" { // the first is a directive for the shell
 				continue
 			}
-			path := append(command[:len(command):len(command)], word)
+			path := append(slices.Clone(command), word)
 			found["davit "+strings.Join(path, " ")] = true
 			// Below the top, a completion may be an argument, which is offered again after itself.
 			if prefix == "" && len(command) == 0 {

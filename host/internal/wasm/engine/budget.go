@@ -100,7 +100,7 @@ func (in *instance) grow(block *memory.Block, bytes *int64, size int64) bool {
 		left = 0
 	}
 	in.arm(left)
-	if errors.As(err, new(*memory.TooLarge)) {
+	if errors.As(err, new(*memory.TooLargeError)) {
 		in.refusal = err
 	}
 	if err != nil {

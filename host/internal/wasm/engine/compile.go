@@ -164,7 +164,7 @@ func (m *Module) reserveCompiler(ctx context.Context, least, wanted int64) (gran
 		if err == nil {
 			return granted, func() { block.Close(); job.End() }, nil
 		}
-		refusal, refused := errors.AsType[*memory.TooLarge](err)
+		refusal, refused := errors.AsType[*memory.TooLargeError](err)
 		if !refused || granted == least {
 			block.Close()
 			return 0, nil, err

@@ -98,7 +98,7 @@ func (m *Module) prepare(ctx context.Context, size int64, read func() ([]byte, e
 
 // needs makes a sentence of the memory account's refusal, and leaves any other error as it is.
 func needs(what string, err error) error {
-	if errors.As(err, new(*memory.TooLarge)) {
+	if errors.As(err, new(*memory.TooLargeError)) {
 		return fmt.Errorf("%s %w", what, err)
 	}
 	return err

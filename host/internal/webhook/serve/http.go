@@ -21,7 +21,10 @@ const maxAdmission, maxConversion = 8 << 20, 64 << 20
 
 // ProbePath admits every review, with the warning ProbeWarning. The host has the API server call it, to learn
 // that a configuration is in effect.
-const ProbePath, ProbeWarning = "/probe", "the Davit host was reached"
+const (
+	ProbePath    = "/probe"
+	ProbeWarning = "the Davit host was reached"
+)
 
 var errTimeout = errors.New("the API server's timeout for the webhook has passed")
 
