@@ -6,10 +6,12 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host"
 	"github.com/davit-run/davit/host/controlplane"
 	"github.com/davit-run/davit/host/internal/testing/hosttest"
@@ -21,7 +23,7 @@ func TestEachBadPluginGetsOneMessageAndStopsNoOther(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	noExport, unknownImport, otherABI := e.guest("").module(), e.guest("").module(), e.guest("")
-	noExport.Functions[1].Name = ""
+	noExport.Functions = slices.DeleteFunc(noExport.Functions, func(f wasmtest.Function) bool { return f.Name == abi.ExportReconcile })
 	unknownImport.Imports = append(unknownImport.Imports, wasmtest.Import{Module: "env", Name: "launch"})
 	otherABI.abi = 2
 	bad := map[string]struct{ module, spec, want string }{

@@ -125,6 +125,7 @@ func TestADigestOfTheWholeObjectServesAPodThatReadsOneKey(t *testing.T) {
 func TestASourceThatKeepsChangingCausesFewRolloutsAndTheLastFollowsIt(t *testing.T) {
 	h := sdktest.Start(t, sdktest.Native())
 	h.Apply(secret, "a", "v0")
+	h.Apply(configMap, "a", "one") // without it no Pod could start, and content that comes back would restart nothing
 	a := deploy(t, h, "a", usesBoth)
 	start, stamps := h.Now(), map[string]bool{"": true}
 	stamp := func() string {

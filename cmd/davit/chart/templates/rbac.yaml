@@ -29,6 +29,7 @@ rules:
   {{- if .Values.webhooks.enabled }}
   - {apiGroups: [""], resources: [secrets], resourceNames: ["{{ $name }}-webhooks"], verbs: [get, list, watch, create, patch]}
   {{- end }}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
