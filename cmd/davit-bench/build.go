@@ -7,6 +7,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
 )
 
 const (
@@ -121,7 +124,14 @@ func (b *bench) prepare(ctx context.Context, c *cluster, names []string) error {
 		return err
 	}
 	defer p.kill()
-	return p.awaitReady(ctx)
+	if err := p.awaitReady(ctx); err != nil {
+		return err
+	}
+	// After five minutes a host is ready even if it still compiles.
+	return poll(ctx, time.Second, func() (bool, error) {
+		status, err := p.get(ctx, "/status")
+		return !gjson.Get(status, `plugins.#(state=="Loading")`).Exists(), err
+	})
 }
 
 // podControllers returns the names of n controllers.

@@ -111,7 +111,7 @@ func (m Module) Compile(ctx context.Context, eng *engine.Engine, p manifest.Plug
 
 func (m Module) compile(ctx context.Context, eng *engine.Engine, p manifest.Plugin, size int64, read func() ([]byte, error)) (*engine.Module, error) {
 	limits := p.Spec.Limits
-	compiled, err := eng.CompileFrom(ctx, p.Name, size, read, engine.Limits{Memory: limits.MemoryBytes(), Timeout: limits.CallTimeout(), Instances: limits.Workers()})
+	compiled, err := eng.CompileFrom(ctx, p.Name, engine.Source{Size: size, Read: read, Local: m.Image == nil}, engine.Limits{Memory: limits.MemoryBytes(), Timeout: limits.CallTimeout(), Instances: limits.Workers()})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Name, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"golang.org/x/sync/semaphore"
 
@@ -15,23 +16,32 @@ import (
 // guardingCopies is how many times a module's size it takes to read and guard it.
 const guardingCopies = 6
 
-// Compile is CompileFrom for a module that is already in memory.
-func (e *Engine) Compile(ctx context.Context, name string, wasm []byte, limits Limits) (*Module, error) {
-	return e.CompileFrom(ctx, name, int64(len(wasm)), func() ([]byte, error) { return wasm, nil }, limits)
+// Source yields a module's bytes.
+type Source struct {
+	// Size is about the length of what Read returns.
+	Size int64
+	Read func() ([]byte, error)
+	// Local says that Read waits for no network. Few such modules are in memory at once, even without a budget.
+	Local bool
 }
 
-// CompileFrom guards, compiles and links a module, but runs none of it. It calls read, for about size
-// bytes, once there is memory for them, and does not keep them. An error is one line that says what is
+// Compile is CompileFrom for a module that is already in memory.
+func (e *Engine) Compile(ctx context.Context, name string, wasm []byte, limits Limits) (*Module, error) {
+	return e.CompileFrom(ctx, name, Source{Size: int64(len(wasm)), Read: func() ([]byte, error) { return wasm, nil }}, limits)
+}
+
+// CompileFrom guards, compiles and links a module, but runs none of it. It reads the source once there is
+// memory for its bytes, and does not keep them. An error is one line that says what is
 // wrong with the module and how to fix it.
-func (e *Engine) CompileFrom(ctx context.Context, name string, size int64, read func() ([]byte, error), limits Limits) (*Module, error) {
+func (e *Engine) CompileFrom(ctx context.Context, name string, source Source, limits Limits) (*Module, error) {
 	if limits.Memory <= 0 || limits.Timeout <= 0 || limits.Instances <= 0 {
 		return nil, errors.New("the limits on memory, time and concurrency must all be above zero")
 	}
-	if size > MaxModuleSize {
-		return nil, fmt.Errorf("the module has %d bytes, and the limit is %d MiB; build it without debug information (-ldflags='-s -w') or with fewer dependencies", size, MaxModuleSize>>20)
+	if source.Size > MaxModuleSize {
+		return nil, fmt.Errorf("the module has %d bytes, and the limit is %d MiB; build it without debug information (-ldflags='-s -w') or with fewer dependencies", source.Size, MaxModuleSize>>20)
 	}
 	m := &Module{engine: e, name: name, limits: limits, slots: semaphore.NewWeighted(int64(limits.Instances)), live: map[*instance]struct{}{}}
-	if err := m.prepare(ctx, size, read); err != nil {
+	if err := m.prepare(ctx, source); err != nil {
 		return nil, err
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
@@ -57,8 +67,8 @@ func (e *Engine) CompileFrom(ctx context.Context, name string, size int64, read 
 }
 
 // prepare reads and checks the module, and stores its guarded form.
-func (m *Module) prepare(ctx context.Context, size int64, read func() ([]byte, error)) error {
-	e := m.engine
+func (m *Module) prepare(ctx context.Context, source Source) error {
+	e, size := m.engine, source.Size
 	defer signal(e.garbage)
 	scratch := e.memory.NewBlock(memory.BlockOptions{Owner: m.name, Use: memory.Compiling})
 	defer scratch.Close()
@@ -68,9 +78,11 @@ func (m *Module) prepare(ctx context.Context, size int64, read func() ([]byte, e
 		return needs("reading the module", err)
 	}
 	defer job.End()
-	wasm, err := read()
-	if err != nil {
-		return err
+	read := sync.OnceValues(source.Read)
+	if !source.Local {
+		if _, err := read(); err != nil {
+			return err
+		}
 	}
 	if err := job.Grow(ctx, scratch, guardingCopies*size); err != nil {
 		return needs("reading the module", err)
@@ -79,6 +91,10 @@ func (m *Module) prepare(ctx context.Context, size int64, read func() ([]byte, e
 		return fmt.Errorf("reading the module: %w", context.Cause(ctx))
 	}
 	defer e.reading.Release(1)
+	wasm, err := read()
+	if err != nil {
+		return err
+	}
 	declared, route, err := check(wasm, m.limits)
 	if err != nil {
 		return err
