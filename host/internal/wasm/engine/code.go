@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
@@ -71,11 +73,7 @@ func (m *Module) loadCached(ctx context.Context, in *instance) (*memory.Job, err
 	if native == 0 {
 		return nil, pinned.ErrNotCached
 	}
-	return m.load(ctx, in, "loading the module", native, m.loadScratch(), func(guarded []byte) (*pinned.Code, error) {
-		if m.engine.reading.Acquire(ctx, 1) != nil {
-			return nil, fmt.Errorf("loading the module: %w", context.Cause(ctx))
-		}
-		defer m.engine.reading.Release(1)
+	return m.load(ctx, in, "loading the module", native, m.loadScratch(), m.engine.reading, func(guarded []byte) (*pinned.Code, error) {
 		code, err := pinned.Load(guarded, dir, hostFunctions())
 		if err != nil {
 			return nil, pinned.ErrNotCached // compiling finds out what is wrong
@@ -89,7 +87,9 @@ func (m *Module) loadCached(ctx context.Context, in *instance) (*memory.Job, err
 func (m *Module) loadScratch() int64 { return 2*m.stored.size + m.codeSize }
 
 // load begins a call's job with room for native bytes of code and for build's scratch memory, and installs what build returns.
-func (m *Module) load(ctx context.Context, in *instance, what string, native, scratch int64, build func(guarded []byte) (*pinned.Code, error)) (*memory.Job, error) {
+// It holds one of turns, if not nil, while the module and all its code are in memory.
+func (m *Module) load(ctx context.Context, in *instance, what string, native, scratch int64, turns *semaphore.Weighted,
+	build func(guarded []byte) (*pinned.Code, error)) (*memory.Job, error) {
 	// wazero keeps records of the functions and types, and the data unless that is paged.
 	decoded := m.stored.size*3/2 - m.codeSize + 1<<19
 	block := m.engine.memory.NewBlock(memory.BlockOptions{Owner: m.name, Use: memory.Compiling})
@@ -99,8 +99,18 @@ func (m *Module) load(ctx context.Context, in *instance, what string, native, sc
 	if err != nil {
 		return nil, needs(what, err)
 	}
+	if turns != nil {
+		if turns.Acquire(ctx, 1) == nil {
+			defer turns.Release(1)
+		} else {
+			err = fmt.Errorf("%s: %w", what, context.Cause(ctx))
+		}
+	}
 	var code *pinned.Code
-	guarded, err := m.stored.read()
+	var guarded []byte
+	if err == nil {
+		guarded, err = m.stored.read()
+	}
 	if err == nil {
 		code, err = build(guarded)
 	}

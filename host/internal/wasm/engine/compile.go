@@ -60,7 +60,7 @@ func (m *Module) compile(ctx context.Context, in *instance) (*memory.Job, error)
 		dir = ""
 	}
 	native, heap := m.compileMemory()
-	return m.load(ctx, in, "compiling the module", native, heap+native, func(guarded []byte) (*pinned.Code, error) {
+	return m.load(ctx, in, "compiling the module", native, heap+native, nil, func(guarded []byte) (*pinned.Code, error) {
 		code, err := pinned.Compile(ctx, guarded, dir, hostFunctions())
 		if errors.Is(err, pinned.ErrCache) {
 			cache.warnUnwritable(err)
