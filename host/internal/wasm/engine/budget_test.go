@@ -128,6 +128,9 @@ func TestIdleCodeMakesWayAndComesBack(t *testing.T) {
 	account := memory.New(256<<20, nil)
 	e := newEngine(t, Options{Memory: account})
 	m := start(t, e, relays()["direct"].Bytes(), testLimits)
+	for range 2 { // the second call makes its usual size known
+		reconcile(t, m, "before")
+	}
 	var callers sync.WaitGroup
 	for range 3 {
 		callers.Go(func() {
@@ -138,12 +141,13 @@ func TestIdleCodeMakesWayAndComesBack(t *testing.T) {
 			}
 		})
 	}
-	// Together these two take the whole capacity, while the calls go on.
+	// Together these two take the whole capacity, while the calls go on. A job of unknown size could not fill the
+	// headroom, and would wait for the first.
 	takeAll := func() {
 		for _, size := range []int64{144 << 20, 32 << 20} {
 			block := account.NewBlock(memory.BlockOptions{Owner: fmt.Sprint(size), Use: memory.Compiling})
 			defer block.Close()
-			job, err := account.Begin(t.Context(), memory.Claim{Owner: fmt.Sprint(size), Most: size}, memory.Want{Block: block, Size: size})
+			job, err := account.Begin(t.Context(), memory.Claim{Owner: fmt.Sprint(size), Most: size, Usual: size}, memory.Want{Block: block, Size: size})
 			if err != nil {
 				t.Fatal(err)
 			}
