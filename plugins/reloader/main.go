@@ -137,8 +137,13 @@ func (c config) reconcile(ctx context.Context, w *workload) (sdk.Result, error) 
 	if cause != "" {
 		w.restart(&s, 1)
 	}
+	// A write that only records digests must not lose to one of the status, or the next look would take a change for the original.
+	var opts []sdk.Option
+	if s != w.state() {
+		opts = append(opts, sdk.IfUnchanged())
+	}
 	w.setState(s)
-	if err := workloads(key.Kind).Save(ctx, w, sdk.IfUnchanged()); errors.Is(err, sdk.ErrConflict) {
+	if err := workloads(key.Kind).Save(ctx, w, opts...); errors.Is(err, sdk.ErrConflict) {
 		return sdk.RequeueAfter(soon), nil
 	} else if err != nil {
 		return sdk.Done, sdk.IgnoreNotFound(err)

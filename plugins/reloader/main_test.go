@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -270,4 +271,27 @@ func TestTheSampleIsRestarted(t *testing.T) {
 	if message := h.WaitEvent(key, "Restarted"); !strings.Contains(message, "ConfigMap/greeting") {
 		t.Errorf("the Event does not name the ConfigMap: %s", message)
 	}
+}
+
+func TestAChangeJustAfterFirstSightIsNotLostToAWriteOfTheStatus(t *testing.T) {
+	h := sdktest.Start(t, sdktest.Native())
+	h.Apply(configMap, "a", "one")
+	a := &app{t: t, h: h, key: deployments.Key(h.Namespace, "a")}
+	recording, changed := make(chan struct{}), make(chan struct{})
+	var once sync.Once
+	defer h.Proxy().Intercept(func(r controlplane.Request, w http.ResponseWriter, forward func(http.ResponseWriter)) {
+		if r.Verb == "patch" && r.Resource == "deployments" {
+			once.Do(func() {
+				close(recording)
+				<-changed
+			})
+		}
+		forward(w)
+	})()
+	a.use(usesBoth)
+	<-recording
+	a.finish()
+	h.Apply(configMap, "a", "two")
+	close(changed)
+	a.want(true, "a change")
 }
