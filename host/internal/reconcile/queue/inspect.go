@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/davit-run/davit/abi"
 )
@@ -13,7 +14,7 @@ func (q *Queue) Keys(controller string, keys map[abi.Key]bool) {
 	defer q.mu.Unlock()
 	if c := q.controllers[controller]; c != nil {
 		for key, it := range c.items {
-			keys[key] = it.end != nil
+			keys[key.Value()] = it.end != nil
 		}
 	}
 }
@@ -28,7 +29,7 @@ func (q *Queue) Ended(id ID) bool {
 
 func (q *Queue) find(id ID) *item {
 	if c := q.controllers[id.Controller]; c != nil {
-		return c.items[id.Key]
+		return c.items[unique.Make(id.Key)]
 	}
 	return nil
 }
@@ -107,7 +108,7 @@ func (q *Queue) Depth(controller string) Depth {
 		Unstarted: int(c.counts.unstarted), Failing: len(c.failing), Failures: int(c.counts.failures),
 	}
 	for it := range c.failing {
-		d.Named = append(d.Named, it.key)
+		d.Named = append(d.Named, it.key.Value())
 		if len(d.Named) == maxNamed {
 			break
 		}

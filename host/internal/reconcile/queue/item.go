@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/davit-run/davit/abi"
 	"github.com/davit-run/davit/host/internal/api/object"
@@ -27,7 +28,8 @@ type End struct {
 
 // item is a key that is queued, running, waiting for a timer, or has failures or an end to remember.
 type item struct {
-	key abi.Key
+	// key is shared with every other queue that has it, since the backlogs of many plugins are mostly the same keys.
+	key unique.Handle[abi.Key]
 	// woken says that the key must run (again). It is in a lane only if it is also neither running nor paused.
 	woken, urgent, running bool
 	// started stands for the cause "start", which a whole backlog has.

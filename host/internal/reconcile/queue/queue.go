@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/davit-run/davit/abi"
 )
@@ -34,7 +35,7 @@ type Queue struct {
 
 type controller struct {
 	name                     string
-	items                    map[abi.Key]*item
+	items                    map[unique.Handle[abi.Key]]*item
 	urgent, backlog, retries lane
 	counts                   counts
 	failing                  map[*item]struct{}
@@ -105,13 +106,14 @@ func (q *Queue) item(id ID) (*controller, *item) {
 	if c == nil || c.retired || q.closed {
 		return nil, nil
 	}
-	it := c.items[id.Key]
+	key := unique.Make(id.Key)
+	it := c.items[key]
 	if it == nil {
 		if c.items == nil {
-			c.items = map[abi.Key]*item{}
+			c.items = map[unique.Handle[abi.Key]]*item{}
 		}
-		it = &item{key: detach(id.Key)}
-		c.items[it.key] = it
+		it = &item{key: key}
+		c.items[key] = it
 	}
 	it.dropped = false
 	return c, it

@@ -94,7 +94,7 @@ func (q *Queue) passTurn(i int) *controller {
 func (q *Queue) begin(c *controller, it *item) *Work {
 	q.taken++
 	delete(q.waiting, it)
-	w := &Work{ID: ID{c.name, it.key}, Number: q.taken, Causes: it.causes, End: it.end, Waited: sinceStart() - it.queued, controller: c, item: it}
+	w := &Work{ID: ID{c.name, it.key.Value()}, Number: q.taken, Causes: it.causes, End: it.end, Waited: sinceStart() - it.queued, controller: c, item: it}
 	if it.started {
 		w.Causes = append(w.Causes, abi.Cause{Type: abi.CauseStart})
 	}

@@ -183,7 +183,9 @@ func (w *watch) replay(q *queue.Queue, why abi.CauseType) {
 			keys = append(keys, abi.Key{APIVersion: s.APIVersion, Kind: s.Kind, Namespace: f.Namespace, Name: f.Name})
 		}
 	default:
-		for _, o := range w.subscription.Objects(nil) {
+		objects := w.subscription.Objects(nil)
+		keys = make([]abi.Key, 0, len(objects))
+		for _, o := range objects {
 			keys = w.appendKeys(keys, o)
 		}
 	}
