@@ -8,8 +8,6 @@ import (
 	"runtime"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/davit-run/davit/host/internal/memory"
 	"github.com/davit-run/davit/host/internal/wasm/pinned"
 )
@@ -73,23 +71,43 @@ func (m *Module) loadCached(ctx context.Context, in *instance) (*memory.Job, err
 	if native == 0 {
 		return nil, pinned.ErrNotCached
 	}
-	return m.load(ctx, in, "loading the module", native, m.loadScratch(), m.engine.reading, func(guarded []byte) (*pinned.Code, error) {
-		code, err := pinned.Load(guarded, dir, hostFunctions())
-		if err != nil {
-			return nil, pinned.ErrNotCached // compiling finds out what is wrong
+	return m.load(ctx, in, "loading the module", native, m.loadScratch(), func() (*pinned.Code, error) {
+		if m.engine.reading.Acquire(ctx, 1) != nil {
+			return nil, fmt.Errorf("loading the module: %w", context.Cause(ctx))
 		}
-		m.engine.cache.keep(m.stored)
-		return code, nil
+		defer m.engine.reading.Release(1)
+		return m.buildPaged(func(guarded []byte) (*pinned.Code, error) {
+			code, err := pinned.Load(guarded, dir, hostFunctions())
+			if err != nil {
+				return nil, pinned.ErrNotCached // compiling finds out what is wrong
+			}
+			m.engine.cache.keep(m.stored)
+			return code, nil
+		})
 	})
+}
+
+// buildPaged makes code of the guarded module. Until it returns, the module and all its code are in memory.
+func (m *Module) buildPaged(build func(guarded []byte) (*pinned.Code, error)) (*pinned.Code, error) {
+	guarded, err := m.stored.read()
+	if err != nil {
+		return nil, err
+	}
+	code, err := build(guarded)
+	if err != nil {
+		return nil, err
+	}
+	if err := code.PageFromFile(guarded, m.engine.cache.dir); err != nil {
+		m.engine.log.Debug("all of the module's code stays in memory", "plugin", m.name, "error", err)
+	}
+	return code, nil
 }
 
 // loadScratch is what it takes to read the module and to decode its functions.
 func (m *Module) loadScratch() int64 { return 2*m.stored.size + m.codeSize }
 
 // load begins a call's job with room for native bytes of code and for build's scratch memory, and installs what build returns.
-// It holds one of turns, if not nil, while the module and all its code are in memory.
-func (m *Module) load(ctx context.Context, in *instance, what string, native, scratch int64, turns *semaphore.Weighted,
-	build func(guarded []byte) (*pinned.Code, error)) (*memory.Job, error) {
+func (m *Module) load(ctx context.Context, in *instance, what string, native, scratch int64, build func() (*pinned.Code, error)) (*memory.Job, error) {
 	// wazero keeps records of the functions and types, and the data unless that is paged.
 	decoded := m.stored.size*3/2 - m.codeSize + 1<<19
 	block := m.engine.memory.NewBlock(memory.BlockOptions{Owner: m.name, Use: memory.Compiling})
@@ -99,29 +117,12 @@ func (m *Module) load(ctx context.Context, in *instance, what string, native, sc
 	if err != nil {
 		return nil, needs(what, err)
 	}
-	if turns != nil {
-		if turns.Acquire(ctx, 1) == nil {
-			defer turns.Release(1)
-		} else {
-			err = fmt.Errorf("%s: %w", what, context.Cause(ctx))
-		}
-	}
-	var code *pinned.Code
-	var guarded []byte
-	if err == nil {
-		guarded, err = m.stored.read()
-	}
-	if err == nil {
-		code, err = build(guarded)
-	}
+	code, err := build()
 	if err != nil {
 		m.native.Shrink(0)
 		m.decoded.Shrink(0)
 		job.End()
 		return nil, err
-	}
-	if err := code.PageFromFile(guarded, m.engine.cache.dir); err != nil {
-		m.engine.log.Debug("all of the module's code stays in memory", "plugin", m.name, "error", err)
 	}
 	uncached := missing(filepath.Join(m.engine.cache.dir, m.stored.key, guardedFile))
 	// To run again, the module needs to be loaded, and some room for an instance to grow.

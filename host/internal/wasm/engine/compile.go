@@ -59,8 +59,7 @@ func (m *Module) compile(ctx context.Context, in *instance) (*memory.Job, error)
 		// The code cannot be passed on through the cache, but the child has shown that compiling stays within its limits.
 		dir = ""
 	}
-	native, heap := m.compileMemory()
-	return m.load(ctx, in, "compiling the module", native, heap+native, nil, func(guarded []byte) (*pinned.Code, error) {
+	compile := func(guarded []byte) (*pinned.Code, error) {
 		code, err := pinned.Compile(ctx, guarded, dir, hostFunctions())
 		if errors.Is(err, pinned.ErrCache) {
 			cache.warnUnwritable(err)
@@ -72,7 +71,9 @@ func (m *Module) compile(ctx context.Context, in *instance) (*memory.Job, error)
 			return nil, m.compileError(ctx, dir, fmt.Errorf("%w: %s", compiler.ErrInvalid, firstLine(err.Error())))
 		}
 		return code, nil
-	})
+	}
+	native, heap := m.compileMemory()
+	return m.load(ctx, in, "compiling the module", native, heap+native, func() (*pinned.Code, error) { return m.buildPaged(compile) })
 }
 
 // compileError removes what a failed compilation left in the cache, and says what to do about it.

@@ -97,8 +97,10 @@ func (m *Module) Invoke(ctx context.Context, export string, input []byte, call C
 			return err
 		}
 		output, err = in.invoke(ctx, export, input, call)
-		if export != abi.ExportMap { // which needs far less than a reconcile
-			m.tried.Store(true)
+		if export != abi.ExportMap && !m.tried.Swap(true) { // davit_map needs far less than a reconcile
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.code.Rest() // much of the code runs only in the first call
 		}
 		return err
 	})
