@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
+	"github.com/prometheus/common/model"
 )
 
 const (
@@ -58,7 +58,7 @@ func (b *bench) buildModule(ctx context.Context, name string) error {
 	case name == admitterName:
 		source, flags = admitterSource, "-s -w"
 	}
-	_, err := goTool(ctx, []string{"GOOS=wasip1", "GOARCH=wasm"}, "build", "-buildmode=c-shared", "-trimpath", "-ldflags", flags, "-o", b.modulePath(name), source)
+	_, err := goTool(ctx, []string{"GOOS=wasip1", "GOARCH=wasm"}, "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-ldflags", flags, "-o", b.modulePath(name), source)
 	return err
 }
 
@@ -129,8 +129,8 @@ func (b *bench) prepare(ctx context.Context, c *cluster, names []string) error {
 	}
 	// After five minutes a host is ready even if it still compiles.
 	return poll(ctx, time.Second, func() (bool, error) {
-		status, err := p.get(ctx, "/status")
-		return !gjson.Get(status, `plugins.#(state=="Loading")`).Exists(), err
+		loading, err := p.metric(ctx, "davit_plugin_state", func(labels model.Metric) bool { return labels["state"] == "Loading" })
+		return loading == 0, err
 	})
 }
 

@@ -39,7 +39,7 @@ func (r report) chart() string {
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="Helvetica, Arial, sans-serif" font-size="13">`+"\n", chartWidth, height)
 	box(0, 0, chartWidth, float64(height), "#fff")
 	text(16, 28, textColour, `font-size="16" font-weight="bold"`, "Davit beside controller-runtime: shorter is better")
-	text(16, 54, faintColour, "", "Medians; lines show the range")
+	text(16, 54, faintColour, "", fmt.Sprintf("Medians of %d runs; lines show the range", r.Settings.Runs))
 	box(barLeft, 43, barHeight, barHeight, davitColour)
 	text(barLeft+20, 54, textColour, "", "Davit")
 	box(barLeft+80, 43, barHeight, barHeight, baselineColour)

@@ -83,7 +83,7 @@ func (b *bench) startFleet(ctx context.Context, prefix string, s side, controlle
 			if err != nil {
 				return err
 			}
-			return p.awaitPass(ctx, b.Pods)
+			return p.awaitPass(ctx, b.cluster.pods)
 		})
 		if err != nil {
 			break

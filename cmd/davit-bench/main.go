@@ -49,6 +49,7 @@ var measures = []measure{
 	{"churn", (*bench).measureChurn},
 	{"operators", (*bench).measureOperators},
 	{"budget", (*bench).measureBudget},
+	{"scale", (*bench).measureScale},
 }
 
 func main() {
@@ -69,7 +70,7 @@ func parseFlags(args []string, usage io.Writer) (settings, error) {
 	}
 	f := flag.NewFlagSet("davit-bench", flag.ContinueOnError)
 	f.SetOutput(usage)
-	chosen := f.String("measures", strings.Join(names[:len(names)-1], ","), "what to measure; budget runs only if it is named")
+	chosen := f.String("measures", strings.Join(names[:len(names)-2], ","), "what to measure; budget and scale run only if they are named")
 	var allPressures []string
 	for _, p := range pressures {
 		allPressures = append(allPressures, p.name)

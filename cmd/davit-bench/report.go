@@ -129,7 +129,7 @@ func (s settings) rows() []row {
 		define("fewPlugins.cpu", seconds, "CPU, cold start of "+small),
 		define("fewPlugins.memory", bytes, "Peak memory, "+small),
 		define("wake.cpu", seconds, "CPU for the first answer of an idle plugin"),
-	}, s.operatorRows()...)
+	}, slices.Concat(s.operatorRows(), scaleRows())...)
 }
 
 // report is the content of results.json.

@@ -96,7 +96,7 @@ func (r report) markdown() string {
 	}
 	seen := map[string]bool{}
 	for _, row := range r.Rows {
-		if seen[row.ID] || strings.HasPrefix(row.ID, "few") {
+		if seen[row.ID] || strings.HasPrefix(row.ID, "few") || strings.HasPrefix(row.ID, "scale.") {
 			continue
 		}
 		seen[row.ID] = true
@@ -130,6 +130,8 @@ func (r report) growth() (lines [][]string) {
 	}{
 		{fmt.Sprintf("%s to %s Pods", thousands(float64(s.fewPods())), thousands(float64(s.Pods))), "fewPods", "start", baseline},
 		{fmt.Sprintf("%d to %d controllers", s.fewPlugins(), s.Plugins), "fewPlugins", "fleet", shared},
+		{fmt.Sprintf("%s to %s Pods", thousands(float64(s.Pods)), thousands(float64(10*s.Pods))), "scale.somePods", "scale.manyPods", shared},
+		{fmt.Sprintf("%d to %d controllers", s.tenthPlugins(), 10*s.tenthPlugins()), "scale.somePlugins", "scale.manyPlugins", shared},
 	} {
 		for _, what := range []string{"time", "CPU", "memory"} {
 			id := "." + strings.ToLower(what)
