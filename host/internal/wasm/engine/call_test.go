@@ -90,6 +90,28 @@ func TestAFaultNamesItsCauseAndCostsTheInstance(t *testing.T) {
 	}
 }
 
+// A request has a timer of its own for the deadline, which can fire before the engine's.
+func TestACallThatEndsAtTheDeadlineNeverReturnsToTheGuest(t *testing.T) {
+	punctual := func(ctx context.Context, _ []byte) []byte {
+		for deadline, _ := ctx.Deadline(); time.Now().Before(deadline); {
+			continue
+		}
+		return []byte("timed out")
+	}
+	e := newEngine(t, Options{})
+	for route, relay := range relays() {
+		m := start(t, e, relay.Bytes(), testLimits)
+		for range 20 {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+			output, err := m.Invoke(ctx, abi.ExportReconcile, []byte("x"), punctual)
+			cancel()
+			if !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatalf("%s: the guest went on, and gave %q, %v", route, output, err)
+			}
+		}
+	}
+}
+
 func TestARequestThatExtismCannotHoldIsAMemoryFault(t *testing.T) {
 	m := start(t, newEngine(t, Options{}), relays()["extism"].Bytes(), Limits{Memory: 8 << 20, Timeout: time.Minute, Instances: 1})
 	_, err := m.Invoke(t.Context(), abi.ExportReconcile, make([]byte, 3<<20), echo)

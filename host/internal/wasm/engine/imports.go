@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"time"
 
 	extism "github.com/extism/go-sdk"
 	"github.com/tetratelabs/wazero/api"
@@ -83,6 +84,10 @@ func (in *instance) serve(memory api.Memory, function string, offset, length uin
 	request := view(memory, function, offset, length)
 	defer in.enterHost(mayWait(request))()
 	reply := in.call(in.ctx, request)
+	// A request has its own timer for the deadline. If that fired first, the guest must not slip out ahead of this one.
+	if deadline, _ := in.ctx.Deadline(); time.Until(deadline) <= 0 {
+		<-in.ctx.Done()
+	}
 	in.abortIfEnded()
 	if len(reply) > abi.MaxHostMessage {
 		return tooLarge(fmt.Sprintf("the reply has %d bytes, and the limit is %s; narrow it with fields, a selector or a limit", len(reply), size(abi.MaxHostMessage)))
