@@ -94,9 +94,11 @@ func (m *Module) take(ctx context.Context, now bool) (in *instance, err error) {
 func (m *Module) await(ctx context.Context) (in *instance, err error) {
 	handed, began := make(chan *instance, 1), time.Now()
 	m.waiting = append(m.waiting, handed)
-	timer := time.NewTimer(firstCheck)
+	// A check cuts short the slice of whichever module has the core, so each waits for two more rounds of their slices.
+	rounds := 2 * slice * time.Duration(m.engine.crowd()-1)
+	timer := time.NewTimer(firstCheck + rounds)
 	defer timer.Stop()
-	for interval := firstCheck; ; timer.Reset(interval) {
+	for interval := firstCheck; ; timer.Reset(interval + rounds) {
 		m.mu.Unlock()
 		select {
 		case in = <-handed:
@@ -112,7 +114,7 @@ func (m *Module) await(ctx context.Context) (in *instance, err error) {
 			return <-handed, nil
 		case ctx.Err() != nil:
 			err = fmt.Errorf("waiting for an instance: %w", context.Cause(ctx))
-		case computing < m.engine.coreShare() || time.Since(began) > longestWait*time.Duration(max(int(m.engine.active.Load())/runtime.GOMAXPROCS(0), 1)):
+		case computing < m.engine.coreShare() || time.Since(began) > longestWait*time.Duration(m.engine.crowd()):
 			m.addBusy(1)
 		default:
 			interval = min(2*interval, slowestCheck)
@@ -151,6 +153,11 @@ func (m *Module) addBusy(n int) {
 	}
 	m.busy += n
 	m.calls.Add(n)
+}
+
+// crowd is how many busy modules there are for each core, and at least one.
+func (e *Engine) crowd() int {
+	return max(int(e.active.Load())/runtime.GOMAXPROCS(0), 1)
 }
 
 // coreShare is how many cores each busy module would get, and at least one.
