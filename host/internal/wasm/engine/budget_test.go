@@ -39,6 +39,9 @@ func TestCallsThatFillTheirInstancesTakeTurnsWithinTheBudget(t *testing.T) {
 		modules = append(modules, startAs(t, e, fmt.Sprint("filler", i), filler(120), Limits{Memory: 128 << 20, Timeout: time.Minute, Instances: 4}))
 	}
 	small := startAs(t, e, "small", relays()["direct"].Bytes(), Limits{Memory: 128 << 20, Timeout: time.Minute, Instances: 1})
+	for range 2 { // room is kept for it from the second call on; the fillers, of unknown size, may take all the rest
+		reconcile(t, small, "before")
+	}
 
 	var calls sync.WaitGroup
 	var full atomic.Int64

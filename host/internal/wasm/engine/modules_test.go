@@ -92,7 +92,9 @@ func start(tb testing.TB, e *Engine, wasm []byte, limits Limits) *Module {
 
 func reconcile(tb testing.TB, m *Module, request string) string {
 	tb.Helper()
-	result, err := m.Invoke(tb.Context(), abi.ExportReconcile, []byte(request), echo)
+	ctx, cancel := context.WithTimeout(tb.Context(), time.Minute) // a wait for memory has no deadline of its own
+	defer cancel()
+	result, err := m.Invoke(ctx, abi.ExportReconcile, []byte(request), echo)
 	if err != nil {
 		tb.Fatal(err)
 	}
