@@ -1,7 +1,10 @@
 package kube
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -14,8 +17,18 @@ import (
 	"github.com/davit-run/davit/host/internal/api/object"
 )
 
+var allThings = Scope{Resource: &Resource{Type: &object.Type{APIVersion: "v1", Kind: "Thing"}, Plural: "things"}}
+
+func asItIs(_ int, page string) string { return page }
+
 // listFrom lists from a server of count objects of about size bytes. Each page goes through alter.
 func listFrom(t *testing.T, count, size int, alter func(number int, page string) string) (Page, error) {
+	t.Helper()
+	return serve(t, count, func(int) string { return strconv.Quote(strings.Repeat("x", size)) }, alter).List(t.Context(), allThings)
+}
+
+// serve returns a client of a server of count objects, which are named by their number and hold its data.
+func serve(t *testing.T, count int, data func(i int) string, alter func(number int, page string) string) *Client {
 	t.Helper()
 	pages := make(chan int, 1)
 	pages <- 0
@@ -26,7 +39,7 @@ func listFrom(t *testing.T, count, size int, alter func(number int, page string)
 		limit, _ := strconv.Atoi(r.FormValue("limit"))
 		var items []string
 		for i := from; i < min(from+limit, count); i++ {
-			items = append(items, fmt.Sprintf(`{"metadata":{"name":"%d"},"data":"%s"}`, i, strings.Repeat("x", size)))
+			items = append(items, fmt.Sprintf(`{"metadata":{"name":"%d"},"data":%s}`, i, data(i)))
 		}
 		next := ""
 		if from+limit < count {
@@ -34,12 +47,24 @@ func listFrom(t *testing.T, count, size int, alter func(number int, page string)
 		}
 		w.Write([]byte(alter(number, fmt.Sprintf(`{"metadata":{"resourceVersion":"7","continue":%q},"items":[%s]}`, next, strings.Join(items, ",")))))
 	}))
-	defer server.Close()
+	t.Cleanup(server.Close)
 	client, err := New(&rest.Config{Host: server.URL}, func(string, int, time.Duration) {})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return client.List(t.Context(), Scope{Resource: &Resource{Type: &object.Type{APIVersion: "v1", Kind: "Thing"}, Plural: "things"}})
+	return client
+}
+
+func wantEachOnce(t *testing.T, list Page, err error, count int) {
+	t.Helper()
+	if err != nil || len(list.Items) != count || list.Version != "7" {
+		t.Fatalf("got %d of %d objects at %q, %v", len(list.Items), count, list.Version, err)
+	}
+	for i, o := range list.Items {
+		if o.Name.Name != strconv.Itoa(i) {
+			t.Fatalf("object %d of %d is %s", i, count, o.Name)
+		}
+	}
 }
 
 func TestAListKeepsItsOrderAndSizesItsPagesByBytes(t *testing.T) {
@@ -49,14 +74,89 @@ func TestAListKeepsItsOrderAndSizesItsPagesByBytes(t *testing.T) {
 			pages++
 			return page
 		})
-		if err != nil || len(list.Items) != c.count || list.Version != "7" || pages != c.pages {
-			t.Fatalf("%+v: got %d objects at %q in %d pages, %v", c, len(list.Items), list.Version, pages, err)
+		wantEachOnce(t, list, err, c.count)
+		if pages != c.pages {
+			t.Errorf("%+v: got %d pages", c, pages)
 		}
-		for i, o := range list.Items {
-			if o.Name.Name != strconv.Itoa(i) {
-				t.Fatalf("%+v: object %d is %s", c, i, o.Name)
+	}
+}
+
+// The API server walks the rest of the list for each page, so pages of one size cost it the square of the list's length.
+func TestTenTimesTheObjectsTakeAboutTwiceThePages(t *testing.T) {
+	pagesFor := func(count int) (pages int) {
+		list, err := listFrom(t, count, 1, func(_ int, page string) string {
+			pages++
+			return page
+		})
+		wantEachOnce(t, list, err, count)
+		return pages
+	}
+	if some, many := pagesFor(10_000), pagesFor(100_000); many > 3*some {
+		t.Errorf("got %d and %d pages", some, many)
+	}
+}
+
+func TestAPageIsNotHeldWhole(t *testing.T) {
+	const count, size = firstPage + PageSize, 4_000
+	var largest int64
+	var list Page
+	var err error
+	list.Version, err = serve(t, count, func(int) string { return strconv.Quote(strings.Repeat("x", size)) }, asItIs).Each(t.Context(), allThings,
+		func(_ context.Context, bytes int64) error {
+			largest = max(largest, bytes)
+			return nil
+		},
+		func(_ context.Context, items []*object.Object) error {
+			list.Items = append(list.Items, items...)
+			return nil
+		})
+	wantEachOnce(t, list, err, count)
+	if largest > count*size/4 {
+		t.Errorf("a list of %d bytes got a buffer of %d", count*size, largest)
+	}
+}
+
+func TestObjectsArriveWholeWhereverAPageIsDivided(t *testing.T) {
+	for seed := range uint64(12) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		data := make([]string, firstPage+150)
+		for i := range data {
+			n := 1 + random.IntN(1_500)
+			switch random.IntN(50) {
+			case 0:
+				data[i] = strconv.Quote(strings.Repeat(`\`, 100*n))
+			case 1: // as deep as the API server allows
+				data[i] = strings.Repeat("[", 9_999) + strings.Repeat("]", 9_999)
+			default:
+				data[i] = `{"items":[` + strconv.Quote(strings.Repeat(`"]},{é\`, n/3)) + `]}`
 			}
 		}
+		list, err := serve(t, len(data), func(i int) string { return data[i] }, func(_ int, page string) string {
+			if seed%2 == 0 {
+				return page
+			}
+			// A list of custom resources has its metadata last.
+			meta, items, _ := strings.Cut(page[1:len(page)-1], `,"items":`)
+			return "{\"items\": " + strings.ReplaceAll(items, `},{"metadata"`, "} ,\n {\"metadata\"") + "," + meta + "}\n"
+		}).List(t.Context(), allThings)
+		wantEachOnce(t, list, err, len(data))
+		for i, o := range list.Items {
+			if !strings.HasSuffix(string(o.AppendJSON(nil, object.Fields{})), `"data":`+data[i]+"}") {
+				t.Fatalf("seed %d: object %d has changed", seed, i)
+			}
+		}
+	}
+}
+
+func TestAListFailsIfAnObjectEarlyInAPageIsNotJSON(t *testing.T) {
+	_, err := serve(t, firstPage+PageSize, func(i int) string {
+		if i == firstPage+1 {
+			return "nonsense"
+		}
+		return strconv.Quote(strings.Repeat("x", 2_000))
+	}, asItIs).List(t.Context(), allThings)
+	if !errors.Is(err, ErrUnreadable) {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -72,17 +172,15 @@ func TestAPageThatTurnsOutTooLargeIsAskedForAgainWithFewerObjects(t *testing.T) 
 		}
 		return page
 	})
-	if err != nil || len(list.Items) != count {
-		t.Errorf("got %d objects, %v", len(list.Items), err)
-	}
+	wantEachOnce(t, list, err, count)
 }
 
 func TestAListFailsIfAnyPageIsCutShort(t *testing.T) {
 	for broken := range 3 {
-		for _, length := range []int{0, 20, 100} {
-			list, err := listFrom(t, firstPage+2*PageSize, 1, func(number int, page string) string {
+		for _, length := range []int{0, 20, 100, 400_000} {
+			list, err := listFrom(t, firstPage+2*PageSize, 1_000, func(number int, page string) string {
 				if number == broken {
-					return page[:length]
+					return page[:min(length, len(page)-1)]
 				}
 				return page
 			})

@@ -117,7 +117,7 @@ func (f *follower) list(ctx context.Context) outcome {
 	defer list.close()
 	l := f.beginList()
 	defer f.endList()
-	version, err := f.client.EachPage(ctx, f.Scope, list.reservePage, list.add)
+	version, err := f.client.Each(ctx, f.Scope, list.reservePage, list.add)
 	if err != nil || !list.fits() {
 		return outcome{next: stepList, err: err}
 	}

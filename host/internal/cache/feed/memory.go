@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/davit-run/davit/abi"
@@ -23,7 +22,7 @@ const (
 	liveListWait = 2 * time.Second
 )
 
-// spareFor is the room that must be left beside a store: for two pages, and for objects that have changed.
+// spareFor is the room that must be left beside a store: for a page's text and objects, and for objects that have changed.
 // Without it, a full store could not be listed again, and would never learn that objects were deleted.
 func spareFor(size int64) int64 { return 2*min(2*size, kube.MaxPageBytes) + size/8 }
 
@@ -100,9 +99,7 @@ func memoryError(what string, err error) error {
 // collector gathers a list for a store within the memory budget. Once the list does not fit, it only
 // measures the rest, so that the refusal can name the whole figure.
 type collector struct {
-	feed *feed
-
-	mu      sync.Mutex // taken by add and reservePage, which can overlap
+	feed    *feed
 	items   []*object.Object
 	size    listSize
 	granted listSize
@@ -126,7 +123,7 @@ func (c *collector) charge(ctx context.Context, size listSize) error {
 	if c.refused {
 		size = listSize{page: size.page}
 	}
-	held := size.changed + 2*size.page // one page is read while the one before is parsed
+	held := size.changed + 2*size.page // the buffer, and the objects that are parsed from it
 	if err := charges.list.Grow(ctx, held, max(size.all+spareFor(size.all)-charges.charged-held, 0)); err != nil {
 		return err
 	}
@@ -149,8 +146,6 @@ func (c *collector) settle(ctx context.Context) error {
 }
 
 func (c *collector) reservePage(ctx context.Context, bytes int64) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if bytes <= max(c.size.page, chargeStep) {
 		return nil
 	}
@@ -167,8 +162,6 @@ func (c *collector) add(ctx context.Context, items []*object.Object) error {
 		held[i] = f.store.Seen(o.Name)
 	}
 	f.resource.mu.Unlock()
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for i, o := range items {
 		c.size.all += int64(o.Size() + objectOverhead)
 		if held[i] != nil && held[i].SameText(o) {
