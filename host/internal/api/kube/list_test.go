@@ -17,7 +17,7 @@ import (
 	"github.com/davit-run/davit/host/internal/api/object"
 )
 
-var allThings = Scope{Resource: &Resource{Type: &object.Type{APIVersion: "v1", Kind: "Thing"}, Plural: "things"}}
+var allThings = Scope{Resource: things}
 
 func asItIs(_ int, page string) string { return page }
 
@@ -157,6 +157,20 @@ func TestAListFailsIfAnObjectEarlyInAPageIsNotJSON(t *testing.T) {
 	}, asItIs).List(t.Context(), allThings)
 	if !errors.Is(err, ErrUnreadable) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAListFailsIfWhatIsBetweenEarlyObjectsIsNotJSON(t *testing.T) {
+	for _, between := range []string{"", ",,", ",#"} {
+		_, err := listFrom(t, firstPage+PageSize, 2_000, func(number int, page string) string {
+			if number == 0 {
+				return page
+			}
+			return strings.Replace(page, "},{", "}"+between+"{", 1)
+		})
+		if !errors.Is(err, ErrUnreadable) {
+			t.Errorf("%q: got %v", between, err)
+		}
 	}
 }
 

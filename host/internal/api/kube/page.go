@@ -145,31 +145,21 @@ func (p *pageReader) passOn(r *Request, body []byte) ([]byte, error) {
 		}
 		p.itemsAt = items.Index
 	}
-	var items []*object.Object
-	var last gjson.Result
-	var err error
-	gjson.Parse(text[p.itemsAt:]).ForEach(func(_, item gjson.Result) bool {
-		if last.Exists() {
-			if !gjson.Valid(last.Raw) {
-				err = errNotAList
-				return false
-			}
-			var o *object.Object
-			o, err = p.scope.parse(last.Raw)
-			items = append(items, o)
-		}
-		last = item
-		return err == nil
-	})
-	if err != nil {
-		return nil, r.unreadable(err)
-	}
-	if len(items) == 0 {
+	found := elements(gjson.Parse(text[p.itemsAt:]))
+	if len(found) < 2 {
 		return body, nil
+	}
+	lastAt := p.itemsAt + found[len(found)-1].Index
+	if !gjson.Valid(text[p.itemsAt:lastAt] + "{}]") { // with a stand-in for the last
+		return nil, r.unreadable(errNotAList)
+	}
+	items, err := p.scope.parseItems(r, found[:len(found)-1])
+	if err != nil {
+		return nil, err
 	}
 	err = p.early(p.passed, items)
 	p.passed += len(items)
-	return slices.Delete(body, p.itemsAt+len("["), p.itemsAt+last.Index), err
+	return slices.Delete(body, p.itemsAt+len("["), lastAt), err
 }
 
 func (s Scope) parsePage(r *Request, text string) (page Page, err error) {
@@ -181,15 +171,27 @@ func (s Scope) parsePage(r *Request, text string) (page Page, err error) {
 	page.Version = object.Version(strings.Clone(meta.Get("resourceVersion").Str))
 	page.Continue = strings.Clone(meta.Get("continue").Str)
 	if items := gjson.Get(text, "items"); items.IsArray() {
-		items.ForEach(func(_, item gjson.Result) bool {
-			var o *object.Object
-			o, err = s.parse(item.Raw)
-			page.Items = append(page.Items, o)
-			return err == nil
-		})
-	}
-	if err != nil {
-		return Page{}, r.unreadable(err)
+		if page.Items, err = s.parseItems(r, elements(items)); err != nil {
+			return Page{}, err
+		}
 	}
 	return page, nil
+}
+
+// elements is list.Array, with the faster of gjson's two scanners.
+func elements(list gjson.Result) (all []gjson.Result) {
+	for _, item := range list.ForEach {
+		all = append(all, item)
+	}
+	return all
+}
+
+func (s Scope) parseItems(r *Request, items []gjson.Result) (objects []*object.Object, err error) {
+	objects = make([]*object.Object, len(items))
+	for i, item := range items {
+		if objects[i], err = s.parse(item.Raw); err != nil {
+			return nil, r.unreadable(err)
+		}
+	}
+	return objects, nil
 }
